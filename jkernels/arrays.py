@@ -1,0 +1,137 @@
+"""Small array tools that serve both concrete and traced values."""
+
+import functools
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Array: TypeAlias = Any  # a JAX or NumPy array, or a tracer
+PyTree: TypeAlias = Any
+
+
+def is_traced(*trees: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager(*trees: PyTree) -> bool:
+    """Whether a computation on `trees` gives values. Inside `jit` it does not, even on constants."""
+    return not is_traced(trees) and not is_traced(_identity(False))
+
+
+_identity = jax.jit(lambda value: value)
+
+
+def namespace(*trees: PyTree) -> ModuleType:
+    """NumPy for concrete values, where `jax.numpy` would compile each operation for each shape."""
+    return jnp if is_traced(trees) else np
+
+
+def is_float(array: Array) -> bool:
+    return jnp.issubdtype(jnp.result_type(array), jnp.floating)
+
+
+def float_dtype(*arrays: Array) -> np.dtype:
+    """float32, unless JAX's 64-bit mode is on and some array is not a narrower float."""
+    narrow = all(is_float(array) and array.dtype.itemsize <= 4 for array in arrays)
+    return np.dtype(np.float64 if jax.config.read("jax_enable_x64") and not narrow else np.float32)
+
+
+def cast_floats(tree: PyTree, dtype: Any) -> PyTree:
+    """Give every float leaf one dtype, so that 0.5 and np.float32(0.5) share compiled code."""
+
+    def cast(leaf: Array) -> Array:
+        if not is_float(leaf):
+            return leaf
+        return jnp.asarray(leaf, dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, dtype)
+
+    return jax.tree.map(cast, tree)
+
+
+def length(tree: PyTree) -> int:
+    return len(jax.tree.leaves(tree)[0])
+
+
+def take(tree: PyTree, rows: Array) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def ceil_div(count: Array, size: int) -> Array:
+    return -(-count // size)
+
+
+def bucket(count: int, steps: int = 8) -> int:
+    """Round up to one of `steps` sizes per doubling, so that nearby sizes share compiled code."""
+    step = max(2 ** math.ceil(math.log2(max(count, 1))) // (2 * steps), 1)
+    return ceil_div(max(count, 1), step) * step
+
+
+def pad(array: Array, count: int, fill: Any = None) -> Array:
+    """Extend to `count` rows with `fill`, or with the first row, which any kernel accepts."""
+    if len(array) == count:
+        return array
+    xp = namespace(array)
+    row = array[:1] if fill is None and len(array) else xp.asarray(fill or 0, array.dtype)
+    return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+
+
+def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:
+    """Reshape the rows into equal tiles of at most `most`, padding the last."""
+    tiles = ceil_div(length(tree), most)
+    size = ceil_div(length(tree), tiles)
+    return jax.tree.map(lambda leaf: pad(leaf, tiles * size, fill).reshape(tiles, size, *leaf.shape[1:]), tree)
+
+
+def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:
+    """`function(rows)`, at most `most` rows at a time, in the backward pass too."""
+    count = length(rows)
+    if count <= most:
+        return function(rows)
+    tiles = lax.map(jax.checkpoint(function), split(rows, most))
+    return jax.tree.map(lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:])[:count], tiles)
+
+
+def in_batches(function: Callable[[Array], Array], rows: np.ndarray, most: int = 2**16) -> np.ndarray:
+    """A compiled `function(rows)`, padded and cut on the host so that a new length seldom compiles."""
+    results = []
+    for start in range(0, max(len(rows), 1), most):
+        batch = rows[start : start + most]
+        size = bucket(len(batch), 1 if len(batch) <= 1024 else 4)
+        results.append(np.asarray(function(pad(batch, size)))[: len(batch)])
+    return np.concatenate(results)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: Array) -> Array:
+    """`flag`, or under `vmap` whether any member has it, so that a `cond` still skips work."""
+    return flag
+
+
+any_in_batch.def_vmap(lambda _, __, flags: (any_in_batch(flags.any()), False))
+
+
+def vanishing_root(square: Array) -> Array:
+    """The square root, with derivative 0 at 0."""
+    zero = square == 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_derivative_of(function: Callable[..., Array], value: Array, *inputs: PyTree) -> Array:
+    """`value`, which stands for `function(*inputs)` and is differentiated as that."""
+    return value
+
+
+@with_derivative_of.defjvp
+def _borrowed_tangent(function: Callable[..., Array], primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+    return with_derivative_of(function, *primals), jax.jvp(function, primals[1:], tangents[1:])[1]
+
+
+def first_where(mask: Array) -> Array:
+    """All positions, with those where `mask` holds first and in order."""
+    return jnp.argsort(~mask, stable=True).astype(jnp.int32)

@@ -1,0 +1,131 @@
+"""Turning what users pass into the examples that a kernel sees."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jkernels.arrays import Array, cast_floats, float_dtype, is_float, is_traced, namespace
+from jkernels.checks import as_numbers, require_finite
+from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.custom import as_kernel
+from jkernels.kernels.nonstationary import Precomputed
+from jkernels.kernels.pair import Pair
+
+
+class Examples(NamedTuple):
+    """A kernel bound to one or more sets of examples, from which `origin` has been removed."""
+
+    kernel: Kernel
+    sets: list[Array]
+    origin: Array
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.origin.dtype
+
+
+def read_examples(k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, **sets: Any) -> Examples:
+    """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect."""
+    kernel = as_kernel(k)
+    arrays = [read_rows(kernel, name, rows) for name, rows in sets.items()]
+    return _convert(kernel, arrays, tolerated)
+
+
+def read_pair(k: Any, x: Any, z: Any) -> tuple[Kernel, Pair]:
+    arrays = [as_numbers("x", x)[None], as_numbers("z", z)[None]]
+    kernel, (xs, zs), origin = _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING)
+    return kernel, Pair(jnp.asarray(xs[0]), jnp.asarray(zs[0]), origin.dtype)
+
+
+def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array) -> Examples:
+    """New rows for a model with these points and this origin."""
+    X = read_rows(kernel, "X", X)
+    origin = origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
+    if kernel.keeps_integers and is_float(points):
+        X = X.astype(origin.dtype)
+    return convert(kernel, [X], origin)
+
+
+def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
+    array = as_numbers(name, rows)
+    if array.ndim < (1 if _takes_row_numbers(kernel) else 2) and array.size:
+        raise ValueError(
+            f"{name} must have shape (n_samples, n_features), got {array.shape}. "
+            f"For a single feature, pass {name}[:, None]; for a single example, {name}[None]."
+        )
+    if 0 in array.shape[1:]:
+        raise ValueError(f"{name} has no features: its shape is {array.shape}.")
+    require_finite(name, array)
+    return array
+
+
+def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
+    """Remove `origin`, give all arrays one type, and bind the kernel to it."""
+    for array in arrays:
+        if array.shape[1:] != origin.shape:
+            raise ValueError(
+                f"Examples differ in shape: got {array.shape[1:]} features, expected {origin.shape}. "
+                "Pass the same features, in the same order."
+            )
+    if kernel.keeps_integers and not any(map(is_float, arrays)):
+        sets = [_widen(array) for array in arrays]
+    else:
+        sets = [_shift(array, origin) for array in arrays]
+    bound = kernel.bind(jax.ShapeDtypeStruct(origin.shape, sets[0].dtype), origin.dtype)
+    return Examples(cast_floats(bound, origin.dtype), sets, origin)
+
+
+def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Examples:
+    origin = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
+    if kernel.shift >= tolerated and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
+        # Concrete sets decide, as only they can hold more digits than the working type.
+        known = [array for array in arrays if not is_traced(array) and len(array)]
+        origin = _lossless_origin(known or arrays[:1], origin.dtype)
+    return convert(kernel, arrays, origin)
+
+
+def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
+    """The middle of each feature that lies far from 0 for its range, and 0 for the others.
+
+    Subtracting numbers within a factor of 2 of each other is exact, so the shift rounds nothing.
+    """
+    xp = namespace(arrays)
+    arrays = lax.stop_gradient(arrays) if is_traced(arrays) else arrays
+    with np.errstate(over="ignore", invalid="ignore"):
+        low = xp.stack([array.min(0).astype(dtype) for array in arrays]).min(0)
+        high = xp.stack([array.max(0).astype(dtype) for array in arrays]).max(0)
+        middle = (low / 2 + high / 2).astype(np.float32).astype(dtype)  # so that it survives 32-bit mode
+        return xp.where(high - low < abs(middle), middle, 0).astype(dtype)
+
+
+def _shift(array: Array, origin: Array) -> Array:
+    if is_traced(array, origin):
+        if is_float(array):
+            return jnp.asarray(array, origin.dtype) - origin[None]
+        # Integers have more digits than float32: the low ones join after the shift.
+        array = _widen(array)
+        low = array % 256
+        return (array - low).astype(origin.dtype) - origin[None] + low.astype(origin.dtype)
+    origin = np.asarray(origin)
+    try:
+        with np.errstate(over="raise"):
+            return np.asarray(array - origin if origin.any() else array, origin.dtype)
+    except FloatingPointError:
+        raise ValueError(f"The data has values too large for {origin.dtype}. Rescale its features.") from None
+
+
+def _widen(integers: Array) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(np.int64)
+    if is_traced(integers):
+        return integers if integers.dtype.itemsize >= 4 else integers.astype(dtype)
+    widened = integers.astype(dtype)
+    if not np.array_equal(widened, integers):
+        raise ValueError(f"The data has integers too large for {dtype}. Renumber them, or use 64-bit mode.")
+    return widened
+
+
+def _takes_row_numbers(kernel: Kernel) -> bool:
+    return isinstance(kernel, Precomputed) or any(map(_takes_row_numbers, kernel.parts().values()))

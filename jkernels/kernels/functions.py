@@ -1,0 +1,123 @@
+"""A user's function as a pytree, traced so that what it closes over becomes leaves.
+
+As a static argument a function would go stale when a value in its closure changed, and would hide
+tracers from `grad`. Its traced program has neither fault, and equal programs share compiled code.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from jkernels.arrays import Array, cast_floats, is_float
+from jkernels.kernels.base import show
+from jkernels.records import Record, static
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Code:
+    """The static half of a function. Once traced, it compares by its program's content."""
+
+    source: Callable[..., Any]
+    options: dict[str, Any]
+    jaxpr: Jaxpr | None = None
+    content: Hashable = None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Code) or self.content != other.content:
+            return False
+        return self.content is not None or (self.source, self.options) == (other.source, other.options)
+
+    def __hash__(self) -> int:
+        return hash(self.content)
+
+
+class Function(Record):
+    code: Code = static()
+    params: dict[str, Any]
+    captured: tuple[Array, ...] = ()
+
+    @classmethod
+    def wrap(cls, source: Callable[..., Any], arguments: dict[str, Any]) -> "Function":
+        """Arguments that hold floats or arrays become leaves, and the rest are static."""
+        if not callable(source):
+            raise TypeError(f"Expected a kernel or a function, got {source!r}. Try jk.rbf(gamma).")
+        numeric = (float, np.floating, np.ndarray, jax.Array)
+        options = {
+            name: value
+            for name, value in arguments.items()
+            if not any(isinstance(leaf, numeric) for leaf in jax.tree.leaves(value))
+        }
+        return cls(Code(source, options), {name: arguments[name] for name in arguments if name not in options})
+
+    def trace(self, inputs: list[jax.ShapeDtypeStruct], dtype: Any) -> "Function":
+        """This function with its program for these inputs. A float result gets `dtype`."""
+        code, params = self.code, cast_floats(self.params, dtype)
+        types = [(value.shape, value.dtype) for value in (*inputs, *map(jax.typeof, jax.tree.leaves(params)))]
+        if code.jaxpr is not None and types == _types(code.jaxpr.invars[-len(types) :]):
+            return self
+
+        def fresh(inputs: list[Array], params: dict[str, Any]) -> Array:  # JAX caches traces by function
+            result = jnp.asarray(code.source(*inputs, **params, **code.options))
+            return result.astype(dtype) if is_float(result) else result
+
+        try:
+            closed = jax.make_jaxpr(fresh)(inputs, params)
+        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise TypeError(
+                f"JAX cannot trace {self}. Write it with jax.numpy, and jnp.where in place of `if`."
+            ) from error
+        # Copies, so that writing to a closed-over NumPy array later does not change a fitted model.
+        captured = tuple(value if isinstance(value, jax.Array) else np.array(value) for value in closed.consts)
+        if code.jaxpr is not None and list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
+            captured = self.captured
+        jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values
+        return Function(Code(code.source, code.options, jaxpr, _content(jaxpr)), self.params, captured)
+
+    @property
+    def result(self) -> jax.ShapeDtypeStruct:
+        assert self.code.jaxpr is not None
+        return jax.ShapeDtypeStruct(*_types(self.code.jaxpr.outvars)[0])
+
+    def __call__(self, *inputs: Array) -> Array:
+        jaxpr = self.code.jaxpr
+        assert jaxpr is not None
+        values = (*self.captured, *inputs, *jax.tree.leaves(self.params))
+        types = _types((*jaxpr.constvars, *jaxpr.invars))
+        typed = [jnp.asarray(value, dtype) for value, (_, dtype) in zip(values, types, strict=True)]
+        constants = len(jaxpr.constvars)
+        return jax.core.eval_jaxpr(jaxpr, typed[:constants], *typed[constants:])[0]
+
+    def __repr__(self) -> str:
+        arguments = (f"{name}={show(value)}" for name, value in (self.params | self.code.options).items())
+        return ", ".join([getattr(self.code.source, "__name__", type(self.code.source).__name__), *arguments])
+
+
+def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:
+    return [(variable.aval.shape, variable.aval.dtype) for variable in variables]
+
+
+def _content(value: Any) -> Hashable:
+    """A key that is equal for equal programs; jaxprs themselves compare by identity."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        jaxpr = getattr(value, "jaxpr", value)
+        inputs = (*jaxpr.constvars, *jaxpr.invars)
+        outputs = (variable for equation in jaxpr.eqns for variable in equation.outvars)
+        numbers = {variable: number for number, variable in enumerate((*inputs, *outputs))}
+
+        def names(atoms: Any) -> Hashable:
+            return tuple(_content(np.asarray(a.val)) if isinstance(a, Literal) else numbers[a] for a in atoms)
+
+        steps = tuple((e.primitive, names(e.invars), _content(tuple(e.params.items()))) for e in jaxpr.eqns)
+        return tuple(_types(inputs)), steps, names(jaxpr.outvars), _content(getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_content, value))
+    if isinstance(value, np.ndarray | jax.Array) or hasattr(value, "__array__"):
+        return value.shape, value.dtype, np.asarray(value).tobytes()
+    if hasattr(value, "debug_info"):  # a custom derivative rule, wrapped anew on each trace
+        return value.debug_info.func_src_info
+    return value if isinstance(value, Hashable) else id(value)

@@ -1,0 +1,147 @@
+"""Class labels of any type, and their codes 0, 1, 2, …"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, is_traced, namespace
+from jkernels.checks import NON_NEGATIVE, one_per_row, parameter
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class StaticClasses:
+    """Labels as part of a tree's structure, so that strings pass through `jit`."""
+
+    values: np.ndarray
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StaticClasses) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.values.dtype, *self.values.tolist()
+
+
+class Labels(NamedTuple):
+    classes: StaticClasses | Array  # an array only when the labels were traced
+    codes: Array
+    valid: Array  # False if a traced label is none of the classes
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(class_values(self.classes))
+
+
+def class_values(classes: StaticClasses | Array) -> Array:
+    return classes.values if isinstance(classes, StaticClasses) else classes
+
+
+def encode(y: Any, rows: int, classes: Any = None) -> Labels:
+    """Number the labels by their class, in sorted order."""
+    if is_traced(classes):
+        raise TypeError("classes is static and cannot be traced. Pass a list or a NumPy array.")
+    known = None if classes is None else _distinct("classes", _as_labels("classes", classes))[0]
+    if is_traced(y):
+        y = one_per_row("y", jnp.asarray(y), rows)
+        values = jnp.stack([y.min(), y.max()]) if known is None else jnp.asarray(known, y.dtype)
+        matches = y[:, None] == values[None]
+        found = values if known is None else StaticClasses(known)
+        return Labels(found, matches.argmax(1).astype(jnp.int32), matches.any(1).all())
+
+    present, codes = _distinct("y", one_per_row("y", _as_labels("y", y), rows))
+    if known is not None:
+        numbers = {label: number for number, label in enumerate(known.tolist())}
+        if strangers := [label for label in present.tolist() if label not in numbers]:
+            raise ValueError(f"y has the label {strangers[0]!r}, which is not in classes={known.tolist()}.")
+        present, codes = known, np.array([numbers[label] for label in present.tolist()])[codes]
+    elif present.dtype.kind == "f" and len(present) > max(20, rows // 2) and (present % 1).any():
+        raise ValueError(f"y has {len(present)} distinct fractional values. For regression, use fit_svr or fit_ridge.")
+    return Labels(StaticClasses(present), codes.astype(np.int32), np.True_)
+
+
+def decode(classes: StaticClasses | Array, codes: Array, valid: Array) -> Array:
+    """The labels of `codes`. Traced rows that are not `valid` get NaN, or the integer type's minimum."""
+    values = class_values(classes)
+    if not is_traced(values, codes):
+        return np.asarray(values)[np.asarray(codes)]
+    if not is_traced(values):
+        with np.errstate(over="ignore"):
+            holdable = values.dtype.kind in "biuf" and np.array_equal(_narrowed(values), values)
+        if not holdable:
+            raise TypeError(
+                f"Under jit, predict cannot return labels such as {values[-1]!r}. Use decision_function, "
+                "and index model.classes with its sign or argmax outside."
+            )
+    values = jnp.asarray(values)
+    marker = jnp.nan if jnp.issubdtype(values.dtype, jnp.floating) else None
+    if marker is None:
+        # Booleans and unsigned integers have no value to spare: their minimum is a likely label.
+        values = values if jnp.issubdtype(values.dtype, jnp.signedinteger) else values.astype(jnp.int32)
+        marker = jnp.iinfo(values.dtype).min
+    return jnp.where(valid, values[codes], marker)
+
+
+def class_weights(class_weight: Any, labels: Labels, row_weights: Array) -> Array:
+    """Each row's weight, times its class's."""
+    if class_weight is None:
+        return row_weights
+    xp = namespace(labels.codes, row_weights)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = class_totals(labels, row_weights)
+        factors = totals.sum() / ((totals > 0).sum(dtype=totals.dtype) * xp.where(totals > 0, totals, 1))
+    elif isinstance(class_weight, Mapping):
+        if not isinstance(labels.classes, StaticClasses):
+            raise ValueError("With traced labels, a class_weight mapping needs classes= to name them.")
+        names = labels.classes.values.tolist()
+        if strangers := [label for label in class_weight if label not in names]:
+            raise ValueError(f"class_weight has the label {strangers[0]!r}, but the classes are {names}.")
+        factors = [class_weight.get(name, 1.0) for name in names]
+        factors = parameter("class_weight", factors, NON_NEGATIVE, scalar=False)
+    else:
+        raise ValueError(f'class_weight must be "balanced" or a dict from label to weight, got {class_weight!r}.')
+    xp = namespace(labels.codes, row_weights, factors)
+    return row_weights * xp.asarray(factors, row_weights.dtype)[labels.codes]
+
+
+def class_totals(labels: Labels, weights: Array) -> Array:
+    if is_traced(labels.codes, weights):
+        return jax.ops.segment_sum(weights, labels.codes, labels.count)
+    return np.bincount(labels.codes, weights, labels.count).astype(weights.dtype)
+
+
+def require_two_classes(labels: Labels, weights: Array) -> Array:
+    """Whether at least two classes have weight. Raises if known not to."""
+    enough = (class_totals(labels, weights) > 0).sum() >= 2
+    if labels.count < 2 or (not is_traced(enough) and not enough):
+        raise ValueError("y has only one class with positive weight. A classifier needs at least two classes.")
+    return enough
+
+
+def _as_labels(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and not hasattr(values, "dtype"):  # NumPy would turn 1 and NaN into text
+        mixed = np.asarray(values, object)
+        array = array if all(isinstance(label, str | bytes) for label in mixed.flat) else mixed
+    return array
+
+
+def _distinct(name: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        values, codes = np.unique(labels, return_inverse=True)
+        missing = [label for label in values.tolist() if label is None or label != label or label in (np.inf, -np.inf)]
+    except TypeError as error:
+        raise ValueError(f"{name} has missing labels, or labels of types that do not compare ({error}).") from error
+    if missing:
+        raise ValueError(f"{name} contains NaN, infinity or a missing label: {missing[0]}. Drop those rows.")
+    return values, codes
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    return values.astype(jax.dtypes.canonicalize_dtype(values.dtype))

@@ -1,0 +1,1 @@
+"""Each learner states a problem, calls a solver, and returns a model."""

@@ -1,0 +1,81 @@
+"""What every fit does first and last: read its data, and build its model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, is_traced, namespace
+from jkernels.checks import NON_NEGATIVE, POSITIVE, RANGES, parameter, row_weights
+from jkernels.kernels.base import Shift
+from jkernels.kernels.examples import Examples, read_examples
+from jkernels.model import Model
+
+
+class Training(NamedTuple):
+    examples: Examples
+    weights: Array
+    valid: Array  # False if a traced argument is out of range
+
+    @property
+    def rows(self) -> int:
+        return len(self.examples.sets[0])
+
+    def number(self, name: str, value: Any, allowed: str = POSITIVE) -> tuple["Training", Array]:
+        """A hyperparameter in the working type, and this record with its range taken into `valid`."""
+        value, dtype = parameter(name, value, allowed), self.examples.dtype
+        with np.errstate(over="ignore"):
+            value = namespace(value).asarray(value, dtype)
+        parameter(f"{name}, as {dtype},", value, allowed)
+        return self._replace(valid=self.valid & RANGES[allowed](value)), value
+
+
+def read_training(k: Any, X: Any, sample_weight: Any, tolerated: Shift) -> Training:
+    examples = read_examples(k, tolerated, X=X)
+    if not (rows := len(examples.sets[0])):
+        raise ValueError("X has no rows. A fit needs at least one example.")
+    weights = row_weights(sample_weight, rows).astype(examples.dtype)
+    return Training(examples, weights, RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any())
+
+
+def sparse_model(training: Training, weights: Array, codes: Array | None = None, **fields: Any) -> Model:
+    """A model of the rows with non-zero `weights`. A traced one holds every row, and lists those that count.
+
+    `codes` are the rows' classes in one-vs-one.
+    """
+    kernel, (X,), origin = training.examples
+    used = (weights != 0).reshape(len(X), -1).any(1)
+    support, members = np.arange(len(X), dtype=np.int32), None
+    if not is_traced(weights):
+        support = support[used]
+        X, weights, used, codes = jax.tree.map(lambda rows: rows[support], (X, weights, used, codes))
+    if codes is not None:
+        members = class_members(codes, weights.shape[1], used)
+    elif is_traced(weights):
+        members = class_members(np.zeros(len(X), np.int32), 1, used)
+    return jax.device_put(Model(kernel, X, weights, origin=origin, support=support, members=members, **fields))
+
+
+def class_members(codes: Array, classes: int, used: Array = np.True_) -> Array:
+    """The used rows of each class, in order: shape (classes, the largest class), padded with −1."""
+    width = len(codes) if is_traced(codes) else max(np.bincount(codes, minlength=1).max(), 1)
+    xp = namespace(codes, used)
+    keys = xp.where(used, codes, classes)
+    order = xp.argsort(keys, stable=True).astype(np.int32)
+    starts = xp.searchsorted(keys[order], np.arange(classes + 1, dtype=np.int32)).astype(np.int32)
+    places = starts[:-1, None] + np.arange(width, dtype=np.int32)[None]
+    return xp.where(places < starts[1:, None], order[xp.minimum(places, len(codes) - 1)], -1).astype(np.int32)
+
+
+def weights_by_row(init: Model, rows: int, shape: tuple[int, ...]) -> Array:
+    """An earlier model's weights, placed on the training rows that its `support` names."""
+    if not isinstance(init, Model) or init.weights.shape[1:] != shape:
+        raise ValueError(f"init must be a model of the same kind, with the same classes; got {init}.")
+    if is_traced(init.weights, init.support):
+        start = jnp.zeros((rows, *shape), init.weights.dtype).at[init.support].set(init.weights, mode="drop")
+        return jnp.nan_to_num(start)
+    support, weights = jax.device_get((init.support, init.weights))
+    start = np.zeros((rows, *shape), weights.dtype)
+    start[support[support < rows]] = np.nan_to_num(weights[support < rows])
+    return start

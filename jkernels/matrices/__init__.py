@@ -1,0 +1,1 @@
+"""The one layer that tiles Gram matrices and budgets their memory."""

@@ -1,0 +1,94 @@
+"""A first-in, first-out store of Gram columns, for solvers that return to the same ones."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.buffer_callback import buffer_callback
+
+from jkernels.arrays import Array, ceil_div, first_where, is_eager, take
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.prepared import Prepared
+from jkernels.matrices.tiles import tile
+
+CHUNK = 32  # columns computed together
+_SUMMED = 16  # columns added in one pass
+
+
+class ColumnCache(NamedTuple):
+    columns: Array  # a slot's column is a row here, so that it is contiguous
+    keys: Array  # what each slot holds
+    slots: Array  # where each key was last put
+    cursor: Array
+
+    def find(self, keys: Array) -> tuple[Array, Array]:
+        """Whether each key is held, and where."""
+        slots = self.slots[keys]
+        return self.keys[slots] == keys, slots
+
+
+def empty_cache(slots: int, height: int, keys: int, dtype: Any) -> ColumnCache:
+    allocate: Any = _untouched if is_eager() else jnp.zeros
+    columns = allocate((slots, height), dtype)
+    return ColumnCache(columns, np.full(slots, -1, np.int32), np.zeros(keys, np.int32), np.int32(0))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _untouched(shape: tuple[int, int], dtype: Any) -> Array:
+    """Unwritten memory, whose pages cost neither time nor space until a column lands in them."""
+    return buffer_callback(lambda context, output: None, jax.ShapeDtypeStruct(shape, dtype))()
+
+
+def cached_product(
+    cache: ColumnCache,
+    kernel: Kernel,
+    rows: Prepared,
+    columns: Prepared,
+    weights: Array,
+    keys: Array,
+    lasting: Array,
+    memory: int,
+) -> tuple[ColumnCache, Array]:
+    """K(rows, columns) @ weights, for columns known by `keys`. Only `lasting` ones displace others."""
+    held, slots = cache.find(keys)
+    hits, misses = held & (weights != 0), ~held & (weights != 0)
+    order = first_where(hits)
+    total = jnp.zeros(cache.columns.shape[1], weights.dtype)
+    total = _add_held(total, cache.columns, slots[order], weights[order], hits.sum(dtype=jnp.int32))
+
+    # Spare places in the last chunk go to columns that may be wanted next.
+    order = jnp.argsort(jnp.select([misses & lasting, misses, ~held], [0, 1, 2], 3), stable=True)
+    weights = jnp.where(misses, weights, 0)
+
+    def add_chunk(step: Array, carry: tuple[ColumnCache, Array]) -> tuple[ColumnCache, Array]:
+        cache, total = carry
+        chunk = lax.dynamic_slice_in_dim(order, step * CHUNK, CHUNK)
+        places = cache.cursor + jnp.arange(CHUNK, dtype=jnp.int32)
+        values = tile(kernel, rows, take(columns, chunk), memory, jnp.transpose)
+        cache = ColumnCache(
+            lax.dynamic_update_slice_in_dim(cache.columns, values, cache.cursor, 0),
+            lax.dynamic_update_slice_in_dim(cache.keys, keys[chunk], cache.cursor, 0),
+            cache.slots.at[keys[chunk]].set(jnp.where(held[chunk], slots[chunk], places)),
+            jnp.where(lasting[chunk[0]], (cache.cursor + CHUNK) % len(cache.keys), cache.cursor),
+        )
+        return cache, _add_held(total, cache.columns, places, weights[chunk], jnp.int32(CHUNK))
+
+    return lax.fori_loop(0, ceil_div(misses.sum(dtype=jnp.int32), CHUNK), add_chunk, (cache, total))
+
+
+def _add_held(total: Array, columns: Array, slots: Array, weights: Array, count: Array) -> Array:
+    """total + Σ weights[i] · columns[slots[i]] over the first `count`, unrolled into one fused pass."""
+    live = jnp.arange(len(slots), dtype=jnp.int32) < count
+    slots = jnp.where(live, slots, slots[0]).reshape(-1, _SUMMED)  # never read an unwritten slot
+    weights = jnp.where(live, weights, 0).reshape(-1, _SUMMED)
+
+    def add(step: Array, total: Array) -> Array:
+        for slot, weight in zip(slots[step], weights[step], strict=True):
+            column = lax.dynamic_index_in_dim(columns, slot, keepdims=False, allow_negative_indices=False)
+            total += weight * column.astype(total.dtype)
+        return total
+
+    return lax.fori_loop(0, ceil_div(count, _SUMMED), add, total)

@@ -1,0 +1,79 @@
+"""Squared distances by a matrix product, and their repair where it cancels.
+
+‖x‖² + ‖z‖² − 2 x·z is many times faster than differences, but its error grows with the norms,
+not with the distance.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, ceil_div, with_derivative_of
+from jkernels.kernels.pair import squared_distance
+from jkernels.matrices.pairwise import pairwise
+
+_REPAIR_ROWS = 16
+
+
+class Points(NamedTuple):
+    """One side of a tile, for one distance."""
+
+    values: Array
+    squared_norms: Array  # after centring
+    fingerprints: Array
+
+
+def rounding(features: int, dtype: Any) -> float:
+    """The error of a product's squared distance, as a share of ‖x‖² + ‖z‖² (measured, not worst-case)."""
+    return (1 + math.sqrt(features)) * float(jnp.finfo(dtype).eps) / 2
+
+
+def tolerance(dtype: Any) -> float:
+    """The relative error that a kernel value may have: 1e-5 in float32."""
+    return 1e-5 if dtype == jnp.float32 else 1e-12
+
+
+def fingerprint(x: Array) -> Array:
+    """A hash of one example. Equal examples are common, and must be at distance 0 exactly."""
+    words = lax.bitcast_convert_type(lax.stop_gradient(x), jnp.uint32).ravel()
+    words = (words + jnp.arange(words.size, dtype=jnp.uint32)) * jnp.uint32(0x9E3779B1)
+    words = (words ^ (words >> 15)) * jnp.uint32(0x85EBCA77)
+    return (words ^ (words >> 13)).sum(dtype=jnp.uint32)
+
+
+def from_products(products: Array, rows: Points, columns: Points) -> Array:
+    norms = rows.squared_norms[:, None] + columns.squared_norms[None]
+    squares = norms - 2 * products
+    cleaned = jnp.where(_equal(rows, columns) & (squares < norms / 1024), 0, jnp.maximum(squares, 0))
+    return with_derivative_of(lambda raw: raw, lax.stop_gradient(cleaned), squares)
+
+
+def repaired(squares: Array, rows: Points, columns: Points, weights: Array, fragile: Array, memory: int) -> Array:
+    """`squares`, with differences taken for each `fragile` row that lost too many digits."""
+
+    def by_differences(X: Array, Z: Array, weights: Array) -> Array:
+        return pairwise(lambda x, z: squared_distance(x, z, weights), X, Z, memory)
+
+    def repair(squares: Array, rows: Points, columns: Points, weights: Array) -> Array:
+        # A relative error e in r² moves exp(−r²) by at most 0.4 e.
+        share = 0.4 * rounding(rows.values[0].size, squares.dtype) / tolerance(squares.dtype)
+        norms = rows.squared_norms[:, None] + columns.squared_norms[None]
+        sound = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
+        unsound = fragile & ~sound.all(1)
+        (places,) = jnp.nonzero(unsound, size=len(unsound) + _REPAIR_ROWS)
+
+        def repair_some(step: Array, squares: Array) -> Array:
+            some = lax.dynamic_slice_in_dim(places, step * _REPAIR_ROWS, _REPAIR_ROWS)
+            return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
+
+        return lax.fori_loop(0, ceil_div(unsound.sum(dtype=jnp.int32), _REPAIR_ROWS), repair_some, squares)
+
+    value = repair(*jax.lax.stop_gradient((squares, rows, columns, weights)))
+    return with_derivative_of(by_differences, value, rows.values, columns.values, weights)
+
+
+def _equal(rows: Points, columns: Points) -> Array:
+    return rows.fingerprints[:, None] == columns.fingerprints[None]

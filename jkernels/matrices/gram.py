@@ -1,0 +1,82 @@
+"""Gram matrices for users."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, is_traced, map_tiles
+from jkernels.checks import as_numbers, require_finite
+from jkernels.kernels.base import Kernel
+from jkernels.kernels.examples import read_examples
+from jkernels.matrices.budget import read_memory
+from jkernels.matrices.pairwise import footprint
+from jkernels.matrices.prepared import prepare
+from jkernels.matrices.products import matrix, product
+
+UNDEFINED = (
+    "It may overflow (rescale the features, lower gamma or the degree, or use normalize), or the data may be "
+    "outside its domain (chi2 needs non-negative features, and precomputed valid row numbers)."
+)
+
+_compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))
+
+
+def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
+    """The matrix of k(x, z) for each row x of X and z of Z, or of X again."""
+    kernel, sets, origin = read_examples(k, X=X) if Z is None else read_examples(k, X=X, Z=Z)
+    return _defined(kernel, _gram(kernel, sets, origin.dtype, read_memory(memory)))
+
+
+def gram_diagonal(k: Any, X: Any, *, memory: int | None = None) -> Array:
+    """k(x, x) for each row x of X."""
+    kernel, (X,), origin = read_examples(k, X=X)
+    return _defined(kernel, _diagonal(kernel, X, origin.dtype, read_memory(memory)))
+
+
+def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) -> Array:
+    """K(X, Z) @ V for a vector or a matrix V, without holding K, in the backward pass either."""
+    kernel, (X, Z), origin = read_examples(k, X=X, Z=Z)
+    V = as_numbers("V", V)
+    if V.ndim not in (1, 2) or len(V) != len(Z):
+        raise ValueError(f"V must be a vector or a matrix with a row for each of Z's {len(Z)}, got {V.shape}.")
+    require_finite("V", V)
+    V = V.astype(origin.dtype)
+    return _defined(kernel, _matvec(kernel, X, Z, V, origin.dtype, read_memory(memory)))
+
+
+@_compiled
+def _gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
+    if not all(map(len, sets)):
+        return jnp.zeros((len(sets[0]), len(sets[-1])), dtype)
+    prepared = [prepare(kernel, rows, sets[-1], dtype, memory) for rows in sets]
+    return matrix(kernel, prepared[0], prepared[-1], memory)
+
+
+@_compiled
+def _diagonal(kernel: Kernel, X: Array, dtype: Any, memory: int) -> Array:
+    if not len(X):
+        return jnp.zeros(0, dtype)
+    diagonal = functools.partial(kernel.diagonal, dtype=dtype)
+    return map_tiles(jax.vmap(diagonal), X, max(memory // footprint(diagonal, X[0]), 1))
+
+
+@_compiled
+def _matvec(kernel: Kernel, X: Array, Z: Array, V: Array, dtype: Any, memory: int) -> Array:
+    if not len(X) or not len(Z):
+        return jnp.zeros((len(X), *V.shape[1:]), dtype)
+    rows, columns = (prepare(kernel, examples, Z, dtype, memory) for examples in (X, Z))
+    return product(kernel, rows, columns, V, memory)
+
+
+def _defined(kernel: Kernel, values: Array) -> Array:
+    if not is_traced(values) and values.size and _has_nan(values):
+        raise ValueError(f"The kernel {kernel} gave NaN. {UNDEFINED}")
+    return values
+
+
+def _has_nan(values: Array) -> bool:
+    on_host = all(device.platform == "cpu" for device in values.devices())
+    return bool(np.isnan(np.asarray(values).max()) if on_host else jnp.isnan(values.max()))

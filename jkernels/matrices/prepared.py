@@ -1,0 +1,91 @@
+"""The work that a kernel does once per example, not once per pair.
+
+`prepare` runs the kernel's formula on each example and itself, and notes norms, warped examples and
+the like in the order that the formula asks for them. `tile` runs it again, and reads the notes.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, PyTree, map_tiles
+from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.pair import Pair, Profile, weighted_sum
+from jkernels.matrices import distances
+from jkernels.matrices.pairwise import footprint
+
+
+class Prepared(NamedTuple):
+    """Examples made ready for one kernel. Every leaf has a row for each."""
+
+    notes: list[PyTree]
+    diagonal: Array
+    fragile: Array | None  # whether the matrix product's rounding could show in a kernel value
+
+    @property
+    def dtype(self) -> Any:
+        return self.diagonal.dtype
+
+
+@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
+def prepare(kernel: Kernel, X: Array, reference: Array, dtype: Any, memory: int) -> Prepared:
+    """Sets that meet in a tile must share the `reference` set, on which they are centred."""
+    sample = lax.stop_gradient(sample_of(reference))
+
+    def one(x: Array, sample: Array) -> Prepared:
+        notes: list[PyTree] = []
+        values = _Notetaker(x, x, dtype, sample, notes).mapped(lambda example: example, kernel)
+        if jnp.ndim(values) == 0:
+            return Prepared(notes, jnp.asarray(values, dtype), None)
+        exact, rounded = values
+        robust = abs(rounded - exact).max() <= distances.tolerance(dtype) * abs(exact).max()
+        return Prepared(notes, exact[0], ~robust)
+
+    rows = memory // footprint(lambda x: kernel.diagonal(x, dtype), X[0])
+    return map_tiles(lambda xs: jax.vmap(one, (0, None))(xs, sample), X, max(rows, 1))
+
+
+def sample_of(examples: Array) -> Array:
+    """Enough examples to find their centre. The sample of a sample is itself."""
+    return examples[:: max(len(examples) // 64, 1)]
+
+
+def split_weights(weights: Array) -> tuple[Array, Array]:
+    """A scalar factor and per-feature weights. Keeping the factor out lets kernels share a product."""
+    return (weights, 1.0) if jnp.ndim(weights) == 0 else (1.0, weights)
+
+
+@dataclasses.dataclass
+class _Notetaker(Pair):
+    """An example and itself. Radial parts answer at several distances, with and without rounding error."""
+
+    sample: Array
+    notes: list[PyTree]
+    centred: Array | None = None
+
+    def radial(self, profile: Profile, weights: Array = 1.0) -> Array:
+        factor, weights = split_weights(weights)
+        x = self.x.astype(self.dtype)
+        squared_norm = weighted_sum((x if self.centred is None else self.centred) ** 2, weights)
+        self.notes.append((squared_norm, distances.fingerprint(x)))
+        error = 2 * distances.rounding(x.size, self.dtype)
+        probes = [[shift + share for share in (0, *(8.0**-power for power in range(6)))] for shift in (0, error)]
+        squares = lax.stop_gradient(factor * squared_norm) * jnp.array(probes, self.dtype)
+        return jax.vmap(jax.vmap(profile))(squares.at[0, 0].set(0))
+
+    def each(self, function: Callable[[Array], Array]) -> tuple[Array, Array]:
+        self.notes.append(value := function(self.x))
+        return value, value
+
+    def mapped(self, function: Callable[[Array], Array], kernel: Kernel) -> Array:
+        x, sample = function(self.x), jax.vmap(function)(self.sample)
+        # A kernel with a dot product stays uncentred, so that its distances can share that product.
+        centre = lax.stop_gradient(sample.astype(self.dtype).mean(0))
+        centred = x.astype(self.dtype) - centre if kernel.shift is Shift.CHANGES_NOTHING else None
+        self.notes.append((x, centred))
+        return kernel.evaluate(_Notetaker(x, x, self.dtype, sample, self.notes, centred))

@@ -1,0 +1,70 @@
+"""Whole Gram matrices, and products with them, a tile at a time."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, length, map_tiles, split
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.budget import tile_shape
+from jkernels.matrices.prepared import Prepared
+from jkernels.matrices.tiles import matmul, tile
+
+
+def matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Array:
+    """K(rows, columns)."""
+    shape = length(rows), length(columns)
+    most = tile_shape(*shape, memory, rows.dtype.itemsize)
+    down, across = (ceil_div(extent, size) for extent, size in zip(shape, most, strict=True))
+    if down == across == 1:
+        return tile(kernel, rows, columns, memory)
+    height, width = ceil_div(shape[0], down), ceil_div(shape[1], across)
+
+    @jax.checkpoint
+    def values(top: Array, left: Array) -> Array:
+        return tile(kernel, _window(rows, top, height), _window(columns, left, width), memory)
+
+    def fill(step: Array, K: Array) -> Array:  # the last tiles slide back to fit, so nothing is padded
+        corner = step // across * height, step % across * width
+        return lax.dynamic_update_slice(K, values(*corner), corner)
+
+    return lax.fori_loop(0, down * across, fill, jnp.zeros(shape, rows.dtype))
+
+
+def product(
+    kernel: Kernel, rows: Prepared, columns: Prepared, V: Array, memory: int, count: Array | None = None
+) -> Array:
+    """K(rows, columns) @ V, summed in V's dtype.
+
+    `count`, which may be traced, promises that V is zero from that row on, and spares those columns.
+    """
+    height, width = tile_shape(length(rows), len(V), memory, V.dtype.itemsize)
+    if count is not None:
+        width = min(width, max(len(V) // 8, 256))
+    tiles = split(columns, width), split(V, width, fill=0)
+    firsts = tiles[1].shape[1] * jnp.arange(len(tiles[1]), dtype=jnp.int32)
+
+    def band(rows: Prepared) -> Array:
+        def add(total: Array, columns: Prepared, V: Array) -> Array:
+            return total + tile(kernel, rows, columns, memory, functools.partial(times, V=V))
+
+        @jax.checkpoint
+        def step(total: Array, piece: PyTree) -> tuple[Array, None]:
+            first, operands = piece
+            if count is None:
+                return add(total, *operands), None
+            return lax.cond(any_in_batch(first < count), add, lambda total, *_: total, total, *operands), None
+
+        return lax.scan(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
+
+    return map_tiles(band, rows, height)
+
+
+def times(K: Array, V: Array) -> Array:
+    return matmul(K.astype(V.dtype), V)
+
+
+def _window(examples: Prepared, start: Array, size: int) -> Prepared:
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), examples)

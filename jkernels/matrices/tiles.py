@@ -1,0 +1,86 @@
+"""A kernel's values on a tile: all pairs from two sets of prepared examples."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, PyTree, any_in_batch, length
+from jkernels.kernels.base import Kernel
+from jkernels.kernels.pair import Pair, Profile, per_feature
+from jkernels.matrices import distances
+from jkernels.matrices.pairwise import pairwise
+from jkernels.matrices.prepared import Prepared, split_weights
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A product at full precision. By default a GPU would round float32 inputs to 10 bits."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def tile(
+    kernel: Kernel, rows: Prepared, columns: Prepared, memory: int, then: Callable[[Array], PyTree] = lambda K: K
+) -> PyTree:
+    """then(K(rows, columns)). Work passed as `then` can fuse with the kernel's formula."""
+
+    def evaluate(fragile: Array | None) -> PyTree:
+        root = _Tile(None, None, rows.dtype, zip(rows.notes, columns.notes, strict=True), fragile, memory)
+        values = root.mapped(lambda example: example, kernel)
+        return then(jnp.broadcast_to(jnp.asarray(values, rows.dtype), (length(rows), length(columns))))
+
+    if rows.fragile is None or columns.fragile is None:
+        return evaluate(None)
+    # Only close examples cancel, and those have like norms, so both sides need a fragile one.
+    careful = any_in_batch(rows.fragile.any() & columns.fragile.any())
+    return lax.cond(careful, functools.partial(evaluate, rows.fragile), functools.partial(evaluate, None))
+
+
+@dataclasses.dataclass
+class _Tile(Pair):
+    """`x` and `z` are batches, and every answer is a matrix."""
+
+    notes: Iterator[tuple[PyTree, PyTree]]
+    fragile: Array | None
+    memory: int
+    centred: Any = None
+
+    def dot(self, profile: Profile, weights: Array = 1.0) -> Array:
+        factor, weights = split_weights(weights)
+        return _entrywise(profile, factor * self._products(self.x, self.z, weights))
+
+    def radial(self, profile: Profile, weights: Array = 1.0) -> Array:
+        factor, weights = split_weights(weights)
+        sides = zip((self.x, self.z), next(self.notes), strict=True)
+        rows, columns = (distances.Points(values.astype(self.dtype), *note) for values, note in sides)
+        products = self._products(*(self.centred or (self.x, self.z)), weights)
+        squares = distances.from_products(products, rows, columns)
+        if self.fragile is not None:
+            squares = distances.repaired(squares, rows, columns, weights, self.fragile, self.memory)
+        return _entrywise(profile, factor * squares)
+
+    def apply(self, function: Callable[[Array, Array], Array]) -> Array:
+        return pairwise(function, self.x, self.z, self.memory)
+
+    def each(self, function: Callable[[Array], Array]) -> tuple[Array, Array]:
+        left, right = next(self.notes)
+        return left[:, None], right[None]
+
+    def mapped(self, function: Callable[[Array], Array], kernel: Kernel) -> Array:
+        (x, x_centred), (z, z_centred) = next(self.notes)
+        centred = None if x_centred is None else (x_centred, z_centred)
+        return kernel.evaluate(dataclasses.replace(self, x=x, z=z, centred=centred))
+
+    def _products(self, X: Array, Z: Array, weights: Array) -> Array:
+        """Parts of a composition ask for the same product, and XLA computes it once."""
+        X, Z = X.astype(self.dtype), Z.astype(self.dtype)
+        if jnp.ndim(weights):
+            Z = Z * per_feature(weights, Z[0])[None]
+        return matmul(X.reshape(len(X), -1), Z.reshape(len(Z), -1).T)
+
+
+def _entrywise(profile: Profile, statistics: Array) -> Array:
+    return jax.vmap(jax.vmap(profile))(statistics)

@@ -1,0 +1,62 @@
+"""The one type for every fitted kernel expansion."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array
+from jkernels.kernels.base import Kernel
+from jkernels.labels import StaticClasses, class_values
+from jkernels.records import Record, static
+from jkernels.solvers.report import FitInfo
+
+
+class Model(Record):
+    """f(x) = Σᵢ coefᵢ k(x − origin, pointsᵢ) + intercept, as an immutable pytree."""
+
+    kernel: Kernel
+    points: Array
+    weights: Array  # `coef`, but for one-vs-one, where it has a column for each opposing class
+    intercept: Array
+    origin: Array
+    support: Array  # each point's training row
+    info: FitInfo
+    task: str = static()
+    labels: StaticClasses | Array | None = None
+    # The points that count, a row for each class in one-vs-one, padded with −1. None for all of them.
+    members: Array | None = None
+
+    @property
+    def classes(self) -> Array | None:
+        """The labels in sorted order, or None if this is no classifier."""
+        return class_values(self.labels)
+
+    @property
+    def one_vs_one(self) -> bool:
+        return self.members is not None and len(self.members) > 1
+
+    @property
+    def coef(self) -> Array:
+        """Shape (points,) for one function. For one-vs-one, (points, pairs), zero outside a point's pairs."""
+        if not self.one_vs_one:
+            return self.weights
+        first, second = class_pairs(self.weights.shape[1])
+        own, weights = self.point_classes[:, None], jnp.asarray(self.weights)
+        return jnp.where(own == first[None], weights[:, second], jnp.where(own == second[None], weights[:, first], 0))
+
+    @property
+    def point_classes(self) -> Array:
+        """In one-vs-one, the class number of each point, and −1 for one that does not count."""
+        assert self.members is not None
+        classes = jnp.arange(len(self.members), dtype=jnp.int32)[:, None]
+        nowhere = jnp.full(len(self.points), -1, jnp.int32)
+        return nowhere.at[self.members].set(classes, mode="drop", wrap_negative_indices=False)
+
+    def __repr__(self) -> str:
+        classes = "" if self.classes is None else f", classes={np.shape(self.classes)[-1]}"
+        return f"Model({self.task}, kernel={self.kernel}, points={self.points.shape}{classes})"
+
+
+def class_pairs(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """(0, 1), (0, 2), …, as a vector of first classes and one of second classes."""
+    first, second = np.triu_indices(classes, 1)
+    return first.astype(np.int32), second.astype(np.int32)

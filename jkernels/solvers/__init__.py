@@ -1,0 +1,1 @@
+"""Optimisation problems and linear systems on Gram matrices, each loop apart from its derivative."""

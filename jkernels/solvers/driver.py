@@ -1,0 +1,165 @@
+"""Running the dual solvers: one problem or a stack of them, eagerly or traced."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jkernels.arrays import Array, PyTree, cast_floats, is_eager, length, split, take
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.cache import ColumnCache, empty_cache
+from jkernels.matrices.prepared import Prepared
+from jkernels.solvers import blocks, full
+from jkernels.solvers.columns import Columns, Subset
+from jkernels.solvers.plan import Plan, Shape, make_plan
+from jkernels.solvers.problem import Dual, Iterate, feasible_near, kkt_gap, multipliers, objective
+from jkernels.solvers.report import FitInfo, Status
+
+_SECONDS_PER_CALL = 0.25  # Ctrl-C takes effect between compiled calls
+_FOREVER = np.int32(2**31 - 1)
+
+
+class DualSolution(NamedTuple):
+    beta: Array
+    multipliers: Array  # one per group; an SVM's intercept
+    info: FitInfo
+
+
+class Task(NamedTuple):
+    """One problem of a stack."""
+
+    dual: Dual
+    subset: Subset | None
+    start: Array | None  # None for β = 0, which must then be feasible
+    valid: Array  # False if traced arguments were out of range
+
+
+class Shared(NamedTuple):
+    """What the problems of a stack have in common."""
+
+    kernel: Kernel
+    data: Prepared
+    tol: Array
+    max_iter: Array
+
+
+def solve_stack(shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int) -> DualSolution:
+    """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
+    rows, dtype = length(shared.data), shared.data.dtype
+    parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
+    shape = Shape(*tasks.dual.lo.shape, height, parts, features, dtype.itemsize)  # type: ignore[call-arg]
+    eager = is_eager(shared, tasks)
+    plan = make_plan(solver, shape, memory, eager)
+    cache = (plan.slots, height, classes * rows, dtype) if plan.slots else None
+    if eager:
+        return _solve_in_pieces(shared, tasks, plan, cache)
+    return _solve_at_once(*lax.stop_gradient((shared, tasks)), plan, cache)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> DualSolution:
+    # Under the user's `vmap` fits run in turn: each stops when it is done, and one cache is alive.
+    @jax.custom_batching.sequential_vmap
+    def solve(shared: Shared, tasks: Task) -> DualSolution:
+        def solve_batch(cache: ColumnCache | None, batch: Task) -> tuple[ColumnCache | None, DualSolution]:
+            state = _begin(shared, batch, plan)
+            _, cache, solution = _advance(shared, batch, state, cache, _FOREVER, plan)
+            return cache, solution
+
+        with jax.enable_x64():
+            cache = cache_shape and empty_cache(*cache_shape)
+            return lax.scan(solve_batch, cache, split(tasks, plan.batch))[1]
+
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: length(tasks)], solve(shared, tasks))
+
+
+def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> DualSolution:
+    """The same rounds, in calls short enough to interrupt. Where the calls end changes no result."""
+    batches, solutions = split(tasks, plan.batch), []
+    rounds = max(2**18 // (plan.batch * tasks.dual.lo.shape[1]), 1)
+    with jax.enable_x64():
+        shared = jax.device_put(shared)
+        cache = cache_shape and jax.device_put(empty_cache(*cache_shape))
+        for index in range(length(batches)):
+            batch = take(batches, index)
+            state, running = _begin(shared, batch, plan), True
+            while running:
+                started = time.perf_counter()
+                state, cache, solution = _advance(shared, batch, state, cache, np.int32(rounds), plan)
+                solution = jax.device_get(solution)
+                info = solution.info
+                running = ((info.status == Status.MAX_ITER) & (info.iterations < int(shared.max_iter))).any()
+                if running:
+                    rounds = max(int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 4)), 1)
+            solutions.append(solution)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: length(tasks)], *solutions)
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def _begin(shared: Shared, batch: Task, plan: Plan) -> Iterate:
+    def begin(task: Task) -> Iterate:
+        dual = cast_floats(task.dual, jnp.float64)
+        beta, gradient = jnp.zeros_like(dual.linear), dual.linear
+        if task.start is not None or plan.solver == "full":
+            columns = Columns(shared.kernel, shared.data, task.subset, dual, plan)
+        if task.start is not None:
+            beta = feasible_near(dual, task.start.astype(jnp.float64))
+            gradient = dual.linear - columns.times(beta)
+        if plan.solver == "full":
+            scratch: PyTree = full.at_rest(dual, jnp.asarray(columns.stored, jnp.float64), beta, gradient)
+        else:
+            scratch = blocks.Scratch(blocks.first_kept(len(beta), plan.block), None)
+        valid = task.valid & jnp.isfinite(shared.data.diagonal).all()
+        zero = jnp.int32(0)
+        return Iterate(beta, jnp.where(valid, gradient, jnp.nan), zero, zero, jnp.bool(False), scratch)
+
+    return _side_by_side(begin, plan)(batch)
+
+
+@functools.partial(jax.jit, static_argnames="plan", donate_argnames=("states", "cache"))
+def _advance(
+    shared: Shared, batch: Task, states: Iterate, cache: ColumnCache | None, rounds: Array, plan: Plan
+) -> tuple[Iterate, ColumnCache | None, DualSolution]:
+    """At most `rounds` more rounds. Only a batch of one has a cache."""
+
+    def advance(task: Task, state: Iterate) -> tuple[Iterate, DualSolution]:
+        nonlocal cache
+        dual, first_round = cast_floats(task.dual, jnp.float64), state.rounds
+
+        def keep_going(state: Iterate) -> Array:
+            unfinished = (kkt_gap(dual, state.beta, state.gradient) > shared.tol) & ~state.stalled
+            return unfinished & (state.steps < shared.max_iter) & (state.rounds - first_round < rounds)
+
+        if plan.solver == "full":
+            state = full.ascend(dual, state, keep_going)
+        else:
+            columns = Columns(shared.kernel, shared.data, task.subset, dual, plan)
+            state = state._replace(scratch=state.scratch._replace(cache=cache))
+            state = blocks.ascend(dual, columns, state, keep_going, shared.tol, shared.max_iter)
+            state, cache = state._replace(scratch=state.scratch._replace(cache=None)), state.scratch.cache
+        return state, cast_floats(_conclude(dual, state, shared.tol), shared.data.dtype)
+
+    states, solutions = _side_by_side(advance, plan)(batch, states)
+    return states, cache, solutions
+
+
+def _side_by_side(function: Callable[..., PyTree], plan: Plan) -> Callable[..., PyTree]:
+    """`vmap`, but for a batch of one, whose loops would then needlessly mask their state."""
+    if plan.batch > 1:
+        return jax.vmap(function)
+    return lambda *batch: jax.tree.map(lambda leaf: leaf[None], function(*take(batch, 0)))
+
+
+def _conclude(dual: Dual, state: Iterate, tol: Array) -> DualSolution:
+    beta, gradient = state.beta, state.gradient
+    gap = kkt_gap(dual, beta, gradient)
+    outcomes = {Status.INVALID: jnp.isnan(gap), Status.CONVERGED: gap <= tol, Status.STALLED: state.stalled}
+    status = jnp.select(list(outcomes.values()), list(map(int, outcomes)), int(Status.MAX_ITER))
+    info = FitInfo(gap <= tol, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
+    beta, intercepts = (jnp.where(jnp.isnan(gap), jnp.nan, x) for x in (beta, multipliers(dual, beta, gradient)))
+    return DualSolution(beta, intercepts, info)

@@ -1,0 +1,64 @@
+"""The sizes that a dual solve uses, from the problem's shape, the device and the memory budget."""
+
+import math
+from typing import NamedTuple
+
+from jkernels.arrays import ceil_div
+from jkernels.devices import is_old_gpu, on_cpu
+from jkernels.matrices.budget import show_bytes
+from jkernels.matrices.cache import CHUNK
+
+
+class Plan(NamedTuple):
+    solver: str
+    block: int
+    slots: int  # cached columns; 0 to recompute them
+    batch: int  # problems solved side by side
+    pallas: bool
+    memory: int
+
+
+class Shape(NamedTuple):
+    problems: int
+    variables: int
+    height: int  # of one cached column
+    parts: int  # cached columns that make up a whole one
+    features: int
+    itemsize: int
+
+
+def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
+    if solver == "full":
+        if (needed := (8 + shape.itemsize) * shape.variables**2) > memory:
+            raise ValueError(
+                f'solver="full" holds the whole Gram matrix, which takes {show_bytes(needed)}, and memory is '
+                f"{show_bytes(memory)}. Use the default solver, or raise memory=."
+            )
+        return Plan(solver, shape.variables, 0, 1, False, memory)
+    block = _block_size(shape, memory)
+    slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
+    batch = 1 if on_cpu() else _batch_size(shape, block, memory)
+    return Plan(solver, block, slots, batch, shape.itemsize == 4 and not is_old_gpu(), memory // batch)
+
+
+def _block_size(shape: Shape, memory: int) -> int:
+    affordable = 2 ** max(int(math.log2(memory / (8 * shape.itemsize))) // 2, 5)
+    if not on_cpu():
+        return min(shape.variables, 1024, affordable)
+    if shape.variables <= min(512, affordable):
+        return shape.variables
+    return min(2 ** round(math.log2(max(shape.variables / 16, 256))), 1024, affordable)
+
+
+def _slots(shape: Shape, memory: int, eager: bool) -> int:
+    """A traced fit must zero its whole cache first, so it takes only what the kernel's cost repays."""
+    affordable = memory * 3 // 4 // (shape.height * shape.itemsize) - 4 * CHUNK
+    useful = 2 * shape.parts**2 * shape.height
+    if not eager:
+        useful = min(useful // 4, shape.parts * max(1024, 16 * shape.features))
+    return max(min(affordable, useful), 0) // CHUNK * CHUNK
+
+
+def _batch_size(shape: Shape, block: int, memory: int) -> int:
+    each = shape.itemsize * (2 * shape.variables * shape.features + 2 * block**2 + 512 * shape.variables)
+    return ceil_div(shape.problems, ceil_div(shape.problems, max(memory // each, 1)))

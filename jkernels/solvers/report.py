@@ -1,0 +1,39 @@
+"""What a fit says about itself."""
+
+import enum
+import inspect
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from jkernels.arrays import Array
+
+
+class Status(enum.IntEnum):
+    """Why a fit ended, from best to worst."""
+
+    CONVERGED = 0
+    MAX_ITER = 1
+    STALLED = 2  # rounding left no step that made progress
+    INVALID = 3  # NaN, an overflow, or arguments out of range
+
+
+class FitInfo(NamedTuple):
+    """`model.info`. With many classes, `gap` is the worst pair's; `iterations` and `objective` are sums."""
+
+    converged: Array
+    iterations: Array
+    status: Array
+    gap: Array = None
+    objective: Array = None
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit ended before it met its tolerance."""
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn at the user's own line."""
+    package = str(Path(__file__).parents[1])
+    inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
+    warnings.warn(message, ConvergenceWarning, stacklevel=inside.index(False) + 1)

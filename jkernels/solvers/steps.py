@@ -1,0 +1,138 @@
+"""Ascent within one block, two coordinates at a time.
+
+Each step takes the pair that gains most, projects its gradient onto Σβ = constant, moves by the exact
+line search and clips to the box; the step is also known as SMO. The same code runs as a loop in XLA
+and as one Pallas kernel, which differ only in how they read a row or an entry.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jkernels.arrays import Array
+
+_SWEEP = 16  # steps between looks at the gap
+
+
+class Block(NamedTuple):
+    """The problem of a move from the current β: it starts at 0, and stays in [lo, hi]."""
+
+    K: Array
+    diagonal: Array
+    gradient: Array
+    lo: Array
+    hi: Array
+    groups: Array
+    target: Array  # the gap to reach
+    most_steps: Array
+
+
+def solve_block(block: Block, groups: int, pallas: bool) -> tuple[Array, Array]:
+    """The move, and the steps taken, by the fastest loop that the device has."""
+    plain = functools.partial(_xla_loop, groups=groups)
+    return lax.platform_dependent(
+        block,
+        cpu=lambda block: _as_one_cpu_kernel(plain, block),
+        cuda=functools.partial(pallas_loop, groups=groups) if pallas else plain,
+        default=plain,
+    )
+
+
+def _xla_loop(block: Block, groups: int) -> tuple[Array, Array]:
+    entry = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return _ascend(block, groups, functools.partial(entry, block.K), entry)
+
+
+def _as_one_cpu_kernel(loop: Callable[[Block], Any], block: Block) -> Any:
+    """A hint to compile the loop whole; dispatching its operations one by one doubles a step's cost."""
+    return set_xla_metadata(jax.jit(loop)(block), xla_cpu_small_call="true", inlineable="false")
+
+
+def pallas_loop(block: Block, groups: int, interpret: bool = False) -> tuple[Array, Array]:
+    """The loop as one GPU kernel. In XLA each step would launch several."""
+    from jax.experimental import pallas  # slow to import
+    from jax.experimental.pallas import triton
+
+    count = len(block.K)
+    size = max(2 ** (count - 1).bit_length(), 32)
+
+    def kernel(refs: Block, move: Any, steps: Any) -> None:
+        positions = jnp.arange(size, dtype=jnp.int32)
+        vectors = (ref[...] for ref in refs[1:-2])
+        loaded = Block(None, *vectors, refs.target[0], refs.most_steps[0])  # type: ignore[call-arg]
+        entry = lambda values, i: jnp.where(positions == i, values, 0).sum()
+        move[...], steps[0] = _ascend(loaded, groups, lambda i: refs.K[i, :], entry)
+
+    padded = (jnp.pad(array, (0, size - count)) if array.ndim else array[None] for array in block)
+    move, steps = pallas.pallas_call(
+        kernel,
+        out_shape=[jax.ShapeDtypeStruct((size,), block.K.dtype), jax.ShapeDtypeStruct((1,), jnp.int32)],
+        compiler_params=triton.CompilerParams(num_warps=max(size // 256, 1), num_stages=1),
+        interpret=interpret,
+    )(Block(*padded))
+    return move[:count], steps[0]
+
+
+def _ascend(
+    block: Block, groups: int, row: Callable[[Array], Array], entry: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    positions = jnp.arange(len(block.gradient), dtype=jnp.int32)
+    tiny = float(jnp.finfo(block.gradient.dtype).tiny)
+
+    def step(lo: Array, hi: Array, move: Array, gradient: Array) -> tuple[Array, Array]:
+        i = _argmax(jnp.where(move < hi, jnp.maximum(gradient, tiny), 0))
+        Ki = row(i)
+        slope = entry(gradient, i) - gradient
+        curvature = jnp.maximum(entry(block.diagonal, i) + block.diagonal - 2 * Ki, 1e-12)
+        j = _argmax(jnp.where((move > lo) & (slope > 0), jnp.maximum(slope * slope / curvature, tiny), 0))
+        length = jnp.minimum(entry(jnp.minimum(slope / curvature, move - lo), j), entry(hi - move, i))
+        length = jnp.maximum(length, 0)
+        risen = jnp.where(length == hi - move, hi, move + length)  # land on a bound exactly
+        fallen = jnp.where(length == move - lo, lo, move - length)
+        move = jnp.where(positions == i, risen, jnp.where(positions == j, fallen, move))
+        return move, gradient - length * (Ki - row(j))
+
+    def worst_group(move: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        """Its gap, its number, and its lowest gradient that can fall."""
+        worst = None
+        for group in range(groups):
+            members = block.groups == group
+            lowest = jnp.where(members & (move > block.lo), gradient, jnp.inf).min()
+            gap = jnp.where(members & (move < block.hi), gradient, -jnp.inf).max() - lowest
+            found = gap, jnp.int32(group), lowest
+            worst = jax.tree.map(functools.partial(jnp.where, gap > worst[0]), found, worst) if worst else found
+        return worst  # type: ignore[return-value]
+
+    def sweep(state: Any) -> Any:
+        move, gradient, steps, (_, group, lowest) = state
+        members = block.groups == group
+        lo, hi = jnp.where(members, block.lo, move), jnp.where(members, block.hi, move)
+        # A group's gradient matters only up to a constant. From `lowest`, candidates are positive.
+        gradient = jnp.where(members, gradient - lowest, gradient)
+        count = jnp.minimum(block.most_steps - steps, _SWEEP)
+        move, gradient = lax.fori_loop(jnp.int32(0), count, lambda _, now: step(lo, hi, *now), (move, gradient))
+        return move, gradient, steps + count, worst_group(move, gradient)
+
+    def unfinished(state: Any) -> Array:
+        _, _, steps, (gap, _, _) = state
+        return (gap > block.target) & (steps < block.most_steps)
+
+    start = jnp.zeros_like(block.gradient), block.gradient
+    move, _, steps, _ = lax.while_loop(unfinished, sweep, (*start, jnp.int32(0), worst_group(*start)))
+    return move, steps
+
+
+def _argmax(scores: Array) -> Array:
+    """A near-largest of non-negative scores, by one integer max with the position in the low bits.
+
+    Unlike `argmax`, XLA vectorises that, and on a GPU it is one reduction.
+    """
+    integer = jnp.dtype(f"int{8 * scores.dtype.itemsize}")
+    low_bits = 2 ** (len(scores) - 1).bit_length() - 1
+    packed = (lax.bitcast_convert_type(scores, integer) & ~low_bits) | jnp.arange(len(scores), dtype=integer)
+    return (packed.max() & low_bits).astype(jnp.int32)
