@@ -1,6 +1,9 @@
 """A first-in, first-out store of Gram columns, for solvers that return to the same ones."""
 
+import ctypes
 import functools
+import mmap
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +12,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 
-from jkernels.arrays import Array, ceil_div, first_where, is_eager, take
-from jkernels.kernels.base import Kernel
-from jkernels.matrices.prepared import Prepared
-from jkernels.matrices.tiles import tile
+from jkernels.arrays import Array, ceil_div, first_where, is_eager
 
 CHUNK = 32  # columns computed together
 _SUMMED = 16  # columns added in one pass
@@ -39,20 +39,29 @@ def empty_cache(slots: int, height: int, keys: int, dtype: Any) -> ColumnCache:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _untouched(shape: tuple[int, int], dtype: Any) -> Array:
     """Unwritten memory, whose pages cost neither time nor space until a column lands in them."""
-    return buffer_callback(lambda context, output: None, jax.ShapeDtypeStruct(shape, dtype))()
+    return buffer_callback(_ask_for_huge_pages, jax.ShapeDtypeStruct(shape, dtype))()
+
+
+def _ask_for_huge_pages(context: Any, buffer: Any) -> None:
+    """As NumPy does for large arrays: faulting in small pages costs more than computing most columns."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        memory = np.asarray(buffer)
+        skipped = -memory.ctypes.data % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(memory.ctypes.data + skipped), ctypes.c_size_t(max(memory.nbytes - skipped, 0))
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def cached_product(
     cache: ColumnCache,
-    kernel: Kernel,
-    rows: Prepared,
-    columns: Prepared,
+    compute: Callable[[Array], Array],
     weights: Array,
     keys: Array,
     lasting: Array,
-    memory: int,
 ) -> tuple[ColumnCache, Array]:
-    """K(rows, columns) @ weights, for columns known by `keys`. Only `lasting` ones displace others."""
+    """Σ weights[i] · column i, where `compute(some i)` makes those that are not held under `keys`.
+
+    Only `lasting` columns displace others.
+    """
     held, slots = cache.find(keys)
     hits, misses = held & (weights != 0), ~held & (weights != 0)
     order = first_where(hits)
@@ -67,9 +76,9 @@ def cached_product(
         cache, total = carry
         chunk = lax.dynamic_slice_in_dim(order, step * CHUNK, CHUNK)
         places = cache.cursor + jnp.arange(CHUNK, dtype=jnp.int32)
-        values = tile(kernel, rows, take(columns, chunk), memory, jnp.transpose)
+        values = compute(chunk)
         cache = ColumnCache(
-            lax.dynamic_update_slice_in_dim(cache.columns, values, cache.cursor, 0),
+            cache.columns.at[places].set(values, unique_indices=True, mode="promise_in_bounds"),
             lax.dynamic_update_slice_in_dim(cache.keys, keys[chunk], cache.cursor, 0),
             cache.slots.at[keys[chunk]].set(jnp.where(held[chunk], slots[chunk], places)),
             jnp.where(lasting[chunk[0]], (cache.cursor + CHUNK) % len(cache.keys), cache.cursor),

@@ -7,15 +7,15 @@ not with the distance.
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, ceil_div, with_derivative_of
 from jkernels.kernels.pair import squared_distance
 from jkernels.matrices.pairwise import pairwise
 
-_REPAIR_ROWS = 16
+_LINES = 16  # rows or columns repaired at a time
 
 
 class Points(NamedTuple):
@@ -39,9 +39,8 @@ def tolerance(dtype: Any) -> float:
 def fingerprint(x: Array) -> Array:
     """A hash of one example. Equal examples are common, and must be at distance 0 exactly."""
     words = lax.bitcast_convert_type(lax.stop_gradient(x), jnp.uint32).ravel()
-    words = (words + jnp.arange(words.size, dtype=jnp.uint32)) * jnp.uint32(0x9E3779B1)
-    words = (words ^ (words >> 15)) * jnp.uint32(0x85EBCA77)
-    return (words ^ (words >> 13)).sum(dtype=jnp.uint32)
+    multipliers = np.random.default_rng(0).integers(2**32, size=words.size, dtype=np.uint32) | 1
+    return jnp.dot(words ^ (words >> 16), multipliers)
 
 
 def from_products(products: Array, rows: Points, columns: Points) -> Array:
@@ -51,8 +50,10 @@ def from_products(products: Array, rows: Points, columns: Points) -> Array:
     return with_derivative_of(lambda raw: raw, lax.stop_gradient(cleaned), squares)
 
 
-def repaired(squares: Array, rows: Points, columns: Points, weights: Array, fragile: Array, memory: int) -> Array:
-    """`squares`, with differences taken for each `fragile` row that lost too many digits."""
+def repaired(
+    squares: Array, rows: Points, columns: Points, weights: Array, fragile: tuple[Array, Array], memory: int
+) -> Array:
+    """`squares`, with differences taken wherever two `fragile` examples lost too many digits."""
 
     def by_differences(X: Array, Z: Array, weights: Array) -> Array:
         return pairwise(lambda x, z: squared_distance(x, z, weights), X, Z, memory)
@@ -62,16 +63,19 @@ def repaired(squares: Array, rows: Points, columns: Points, weights: Array, frag
         share = 0.4 * rounding(rows.values[0].size, squares.dtype) / tolerance(squares.dtype)
         norms = rows.squared_norms[:, None] + columns.squared_norms[None]
         sound = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
-        unsound = fragile & ~sound.all(1)
-        (places,) = jnp.nonzero(unsound, size=len(unsound) + _REPAIR_ROWS)
+        tall = len(rows.values) >= len(columns.values)  # whole lines are redone, so take the short ones
+        unsound = (fragile[0][:, None] & fragile[1][None] & ~sound).any(1 if tall else 0)
+        (lines,) = jnp.nonzero(unsound, size=len(unsound) + _LINES)
 
-        def repair_some(step: Array, squares: Array) -> Array:
-            some = lax.dynamic_slice_in_dim(places, step * _REPAIR_ROWS, _REPAIR_ROWS)
-            return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
+        def redo(step: Array, squares: Array) -> Array:
+            some = lax.dynamic_slice_in_dim(lines, step * _LINES, _LINES)
+            if tall:
+                return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
+            return squares.at[:, some].set(by_differences(rows.values, columns.values[some], weights))
 
-        return lax.fori_loop(0, ceil_div(unsound.sum(dtype=jnp.int32), _REPAIR_ROWS), repair_some, squares)
+        return lax.fori_loop(0, ceil_div(unsound.sum(dtype=jnp.int32), _LINES), redo, squares)
 
-    value = repair(*jax.lax.stop_gradient((squares, rows, columns, weights)))
+    value = repair(*lax.stop_gradient((squares, rows, columns, weights)))
     return with_derivative_of(by_differences, value, rows.values, columns.values, weights)
 
 

@@ -33,11 +33,11 @@ class Prepared(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames=("dtype", "memory"))
-def prepare(kernel: Kernel, X: Array, reference: Array, dtype: Any, memory: int) -> Prepared:
-    """Sets that meet in a tile must share the `reference` set, on which they are centred."""
-    sample = lax.stop_gradient(sample_of(reference))
+def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memory: int) -> Prepared:
+    """Sets that meet in a tile must share the `reference` set, on which they are centred, or None."""
+    sample = None if reference is None else lax.stop_gradient(sample_of(reference))
 
-    def one(x: Array, sample: Array) -> Prepared:
+    def one(x: Array, sample: Array | None) -> Prepared:
         notes: list[PyTree] = []
         values = _Notetaker(x, x, dtype, sample, notes).mapped(lambda example: example, kernel)
         if jnp.ndim(values) == 0:
@@ -64,7 +64,7 @@ def split_weights(weights: Array) -> tuple[Array, Array]:
 class _Notetaker(Pair):
     """An example and itself. Radial parts answer at several distances, with and without rounding error."""
 
-    sample: Array
+    sample: Array | None
     notes: list[PyTree]
     centred: Array | None = None
 
@@ -83,9 +83,10 @@ class _Notetaker(Pair):
         return value, value
 
     def mapped(self, function: Callable[[Array], Array], kernel: Kernel) -> Array:
-        x, sample = function(self.x), jax.vmap(function)(self.sample)
+        x, centred = function(self.x), None
+        sample = None if self.sample is None else jax.vmap(function)(self.sample)
         # A kernel with a dot product stays uncentred, so that its distances can share that product.
-        centre = lax.stop_gradient(sample.astype(self.dtype).mean(0))
-        centred = x.astype(self.dtype) - centre if kernel.shift is Shift.CHANGES_NOTHING else None
+        if sample is not None and kernel.shift is Shift.CHANGES_NOTHING:
+            centred = x.astype(self.dtype) - lax.stop_gradient(sample.astype(self.dtype).mean(0))
         self.notes.append((x, centred))
         return kernel.evaluate(_Notetaker(x, x, self.dtype, sample, self.notes, centred))

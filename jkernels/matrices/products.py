@@ -28,7 +28,7 @@ def matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Ar
 
     def fill(step: Array, K: Array) -> Array:  # the last tiles slide back to fit, so nothing is padded
         corner = step // across * height, step % across * width
-        return lax.dynamic_update_slice(K, values(*corner), corner)
+        return lax.dynamic_update_slice(K, values(*corner), corner, allow_negative_indices=False)
 
     return lax.fori_loop(0, down * across, fill, jnp.zeros(shape, rows.dtype))
 
@@ -67,4 +67,4 @@ def times(K: Array, V: Array) -> Array:
 
 
 def _window(examples: Prepared, start: Array, size: int) -> Prepared:
-    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), examples)
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False), examples)

@@ -1,7 +1,6 @@
 """A kernel's values on a tile: all pairs from two sets of prepared examples."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from jkernels.kernels.pair import Pair, Profile, per_feature
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import pairwise
 from jkernels.matrices.prepared import Prepared, split_weights
+from jkernels.matrices.sparsity import Compressed
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -23,20 +23,28 @@ def matmul(left: Array, right: Array) -> Array:
 
 
 def tile(
-    kernel: Kernel, rows: Prepared, columns: Prepared, memory: int, then: Callable[[Array], PyTree] = lambda K: K
+    kernel: Kernel,
+    rows: Prepared,
+    columns: Prepared,
+    memory: int,
+    then: Callable[[Array], PyTree] = lambda K: K,
+    compressed: Compressed | None = None,
 ) -> PyTree:
-    """then(K(rows, columns)). Work passed as `then` can fuse with the kernel's formula."""
+    """then(K(rows, columns)). Work passed as `then` can fuse with the kernel's formula.
 
-    def evaluate(fragile: Array | None) -> PyTree:
-        root = _Tile(None, None, rows.dtype, zip(rows.notes, columns.notes, strict=True), fragile, memory)
-        values = root.mapped(lambda example: example, kernel)
+    `compressed` is a second copy of the examples of `rows`, which must then be uncentred.
+    """
+
+    def evaluate(fragile: tuple[Array, Array] | None) -> PyTree:
+        notes = zip(rows.notes, columns.notes, strict=True)
+        values = _Tile(None, None, rows.dtype, notes, fragile, memory).enter(kernel, compressed)
         return then(jnp.broadcast_to(jnp.asarray(values, rows.dtype), (length(rows), length(columns))))
 
     if rows.fragile is None or columns.fragile is None:
         return evaluate(None)
     # Only close examples cancel, and those have like norms, so both sides need a fragile one.
     careful = any_in_batch(rows.fragile.any() & columns.fragile.any())
-    return lax.cond(careful, functools.partial(evaluate, rows.fragile), functools.partial(evaluate, None))
+    return lax.cond(careful, lambda: evaluate((rows.fragile, columns.fragile)), lambda: evaluate(None))
 
 
 @dataclasses.dataclass
@@ -44,9 +52,10 @@ class _Tile(Pair):
     """`x` and `z` are batches, and every answer is a matrix."""
 
     notes: Iterator[tuple[PyTree, PyTree]]
-    fragile: Array | None
+    fragile: tuple[Array, Array] | None
     memory: int
     centred: Any = None
+    compressed: Compressed | None = None
 
     def dot(self, profile: Profile, weights: Array = 1.0) -> Array:
         factor, weights = split_weights(weights)
@@ -70,16 +79,21 @@ class _Tile(Pair):
         return left[:, None], right[None]
 
     def mapped(self, function: Callable[[Array], Array], kernel: Kernel) -> Array:
+        return self.enter(kernel, None)
+
+    def enter(self, kernel: Kernel, compressed: Compressed | None) -> Array:
+        """The kernel on the next examples in the notes."""
         (x, x_centred), (z, z_centred) = next(self.notes)
         centred = None if x_centred is None else (x_centred, z_centred)
-        return kernel.evaluate(dataclasses.replace(self, x=x, z=z, centred=centred))
+        return kernel.evaluate(dataclasses.replace(self, x=x, z=z, centred=centred, compressed=compressed))
 
     def _products(self, X: Array, Z: Array, weights: Array) -> Array:
         """Parts of a composition ask for the same product, and XLA computes it once."""
         X, Z = X.astype(self.dtype), Z.astype(self.dtype)
         if jnp.ndim(weights):
             Z = Z * per_feature(weights, Z[0])[None]
-        return matmul(X.reshape(len(X), -1), Z.reshape(len(Z), -1).T)
+        X, Z = X.reshape(len(X), -1), Z.reshape(len(Z), -1)
+        return matmul(X, Z.T) if self.compressed is None else self.compressed.times(Z.T)
 
 
 def _entrywise(profile: Profile, statistics: Array) -> Array:

@@ -1,7 +1,7 @@
 """The ascent on blocks: pick the variables that most break the KKT conditions, improve them, repeat."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -11,76 +11,75 @@ from jkernels.solvers.columns import Columns
 from jkernels.solvers.problem import Dual, Iterate, extremes, middle
 from jkernels.solvers.steps import Block, solve_block
 
-_MOST_STEPS_PER_ROUND = 2**14
+_MOST_STEPS = 2**14  # in one round
 
 
 class Scratch(NamedTuple):
-    kept: Array  # the half of the last block that stays for the next
+    """The half of the last block that stays for the next, with its Gram matrix, and the column cache."""
+
+    kept: Array
+    kept_gram: Array
     cache: PyTree
 
 
-def first_kept(variables: int, block: int) -> Array:
-    if block >= variables:
-        return jnp.arange(variables, dtype=jnp.int32)
-    return jnp.arange(block // 2, dtype=jnp.int32) * (variables // (block // 2))
+def no_block_yet(variables: int, block: int, dtype: Any) -> Scratch:
+    """At first the kept places point past the last variable, and stand idle."""
+    half = 0 if block >= variables else block // 2
+    return Scratch(jnp.full(half, variables, jnp.int32), jnp.zeros((half, half), dtype), None)
 
 
 def ascend(
-    dual: Dual,
-    columns: Columns,
-    state: Iterate,
-    keep_going: Callable[[Iterate], Array],
-    tol: Array,
-    max_iter: Array,
+    dual: Dual, columns: Columns, state: Iterate, keep_going: Callable[[Iterate], Array], tol: Array, max_iter: Array
 ) -> Iterate:
-    whole = len(state.scratch.kept) == len(dual.linear)
+    variables, whole = len(dual.lo), columns.stored is not None
 
     def one_round(state: Iterate) -> Iterate:
-        beta, gradient, (kept, cache) = state.beta, state.gradient, state.scratch
+        beta, gradient, (kept, kept_gram, cache) = state.beta, state.gradient, state.scratch
         highest, lowest = extremes(dual, beta, gradient)
         excess = (gradient - dual.spread(middle(highest, lowest))).astype(columns.dtype)
-        chosen = kept if whole else jnp.concatenate([*_violators(dual, beta, excess, kept), kept])
-        local = Dual(None, dual.lo[chosen], dual.hi[chosen], dual.total - dual.group_sums(beta))
-        local = local._replace(groups=None if dual.groups is None else dual.groups[chosen])
-        before = beta[chosen]
+        if whole:
+            chosen, K = jnp.arange(variables, dtype=jnp.int32), columns.stored
+        else:
+            fresh = _violators(dual, beta, excess, kept)
+            chosen = jnp.concatenate([fresh, kept])
+            upper = columns.between(fresh, chosen)
+            K = jnp.block([[upper], [upper[:, len(fresh) :].T, kept_gram]])
 
-        # The rest of the gradient goes stale as a block moves, so solving it exactly is wasted.
-        target = jnp.maximum(tol / 2, (highest - lowest).max() * (1e-3 if whole else 0.1))
-        K = columns.block(cache, chosen)
-        move, steps = solve_block(
-            Block(
-                K,
-                jnp.diagonal(K),
-                excess[chosen],
-                (local.lo - before).astype(K.dtype),
-                (local.hi - before).astype(K.dtype),
-                jnp.zeros_like(chosen) if local.groups is None else local.groups,
-                target.astype(K.dtype),
-                jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS_PER_ROUND), 0),
-            ),
-            len(dual.total),
-            columns.plan.pallas,
+        before, groups = beta[chosen], None if dual.groups is None else dual.groups[chosen]
+        lo, hi = (jnp.where(chosen < variables, bound[chosen], before) for bound in (dual.lo, dual.hi))
+        block = Block(
+            K,
+            jnp.diagonal(K),
+            excess[chosen],
+            (lo - before).astype(K.dtype),
+            (hi - before).astype(K.dtype),
+            jnp.zeros_like(chosen) if groups is None else groups,
+            # The rest of the gradient goes stale as a block moves, so solving it exactly is wasted.
+            target=jnp.maximum(tol / 2, (highest - lowest).max() * (1e-4 if whole else 0.1)).astype(K.dtype),
+            # Under `vmap`, finished problems sit through the others' rounds.
+            most_steps=jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS), 0),
         )
+        move, steps = solve_block(block, len(dual.total), columns.plan.pallas)
+        local = Dual(None, lo, hi, dual.total - dual.group_sums(beta), groups)
         after = _settle(local, before, move)
 
         free = local.is_free(after)
         cache, change = columns.product(cache, chosen, after - before, lasting=free)
-        scratch = Scratch(kept if whole else chosen[first_where(free)[: len(kept)]], cache)
-        stalled = (after == before).all()
-        return Iterate(
-            beta.at[chosen].set(after), gradient - change, state.steps + steps, state.rounds + 1, stalled, scratch
-        )
+        staying = first_where(free)[: len(kept)]
+        scratch = Scratch(chosen[staying], K[staying][:, staying], cache)
+        beta, stalled = beta.at[chosen].set(after, mode="drop"), (after == before).all()
+        return Iterate(beta, gradient - change, state.steps + steps, state.rounds + 1, stalled, scratch)
 
     return lax.while_loop(keep_going, one_round, state)
 
 
-def _violators(dual: Dual, beta: Array, excess: Array, kept: Array) -> tuple[Array, Array]:
+def _violators(dual: Dual, beta: Array, excess: Array, kept: Array) -> Array:
     """Outside `kept`, the variables that most want to rise, and those that most want to fall."""
     unable = jnp.finfo(excess.dtype).min
     rise = jnp.where(beta < dual.hi, excess, unable).at[kept].set(-jnp.inf)
     rising = lax.top_k(rise, len(kept) // 2)[1]
     fall = jnp.where(beta > dual.lo, -excess, unable).at[jnp.concatenate([kept, rising])].set(-jnp.inf)
-    return rising, lax.top_k(fall, len(kept) // 2)[1]
+    return jnp.concatenate([rising, lax.top_k(fall, len(kept) // 2)[1]])
 
 
 def _settle(block: Dual, before: Array, move: Array) -> Array:

@@ -1,6 +1,7 @@
 """How a dual solver reads its Gram matrix: stored if it is one block, else cached or recomputed."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -9,6 +10,8 @@ from jkernels.kernels.base import Kernel
 from jkernels.matrices.cache import ColumnCache, cached_product
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix, product, times
+from jkernels.matrices.sparsity import Compressed
+from jkernels.matrices.tiles import tile
 from jkernels.solvers.plan import Plan
 from jkernels.solvers.problem import Dual
 
@@ -20,33 +23,38 @@ class Subset(NamedTuple):
     members: Array  # shape (parts, height)
 
 
+class Gram(NamedTuple):
+    """A kernel and the examples of every problem."""
+
+    kernel: Kernel
+    data: Prepared
+    compressed: Compressed | None = None
+
+
 class Columns:
     """The Gram matrix of one problem's variables.
 
     A column is cached in one piece per class, so that all problems with that class share the piece.
     """
 
-    def __init__(self, kernel: Kernel, data: Prepared, subset: Subset | None, dual: Dual, plan: Plan) -> None:
-        self.kernel, self.dual, self.plan, self.data = kernel, dual, plan, data
-        everything = jnp.arange(length(data), dtype=jnp.int32)
-        self.members = everything if subset is None else subset.members.ravel()
-        self.parts = [data] if subset is None else [take(data, members) for members in subset.members]
-        self.first_keys = [0] if subset is None else list(subset.classes * length(data))
-        self.examples = data if subset is None else take(data, self.members)
+    def __init__(self, gram: Gram, subset: Subset | None, dual: Dual, plan: Plan) -> None:
+        (self.kernel, self.data, self.compressed), self.dual, self.plan = gram, dual, plan
+        self.dtype, rows = gram.data.dtype, length(gram.data)
+        if subset is None:
+            self.members, self.examples, self.pieces = None, gram.data, [(gram.data, 0)]
+        else:
+            self.members = subset.members.ravel()
+            self.examples = take(gram.data, self.members)
+            self.pieces = [(take(gram.data, members), label * rows) for label, members in zip(*subset, strict=True)]
         self.stored = None
         if plan.block >= len(dual.lo):
             variables = dual.by_variable(self.examples)
-            self.stored = matrix(kernel, variables, variables, plan.memory)
+            self.stored = matrix(gram.kernel, variables, variables, plan.memory)
 
-    @property
-    def dtype(self) -> Any:
-        return self.data.dtype
-
-    def block(self, cache: ColumnCache | None, chosen: Array) -> Array:
-        if self.stored is not None:
-            return self.stored
-        examples = take(self.data, self._rows(chosen))
-        return matrix(self.kernel, examples, examples, self.plan.memory)
+    def between(self, left: Array, right: Array) -> Array:
+        """K[left, right]."""
+        rows, columns = (take(self.data, self._rows(variables)) for variables in (left, right))
+        return matrix(self.kernel, rows, columns, self.plan.memory)
 
     def product(
         self, cache: ColumnCache | None, chosen: Array, weights: Array, lasting: Array
@@ -54,27 +62,32 @@ class Columns:
         """K[:, chosen] @ weights. `lasting` marks the columns that are likely to be needed again."""
         if self.stored is not None:
             return cache, times(self.stored, weights)
+        rows, sums = self._rows(chosen), []
         if cache is None:
-            return cache, self.sparse_product(self._rows(chosen), weights)
-        rows, pieces = self._rows(chosen), []
-        examples = take(self.data, rows)
-        for part, first_key in zip(self.parts, self.first_keys, strict=True):
-            cache, piece = cached_product(
-                cache, self.kernel, part, examples, weights, first_key + rows, lasting, self.plan.memory
-            )
-            pieces.append(piece)
-        return cache, self.dual.by_variable(jnp.concatenate(pieces))
+            return cache, self._recomputed(rows, weights)
+        for piece, first_key in self.pieces:
+            compute = functools.partial(self._column_pieces, rows, piece)
+            cache, total = cached_product(cache, compute, weights, first_key + rows, lasting)
+            sums.append(total)
+        return cache, self.dual.by_variable(jnp.concatenate(sums))
 
     def times(self, beta: Array) -> Array:
         """K @ beta."""
         if self.stored is not None:
             return times(self.stored, beta)
-        return self.sparse_product(self.members, self.dual.by_row(beta, len(self.members)))
+        rows = jnp.arange(length(self.examples), dtype=jnp.int32) if self.members is None else self.members
+        return self._recomputed(rows, self.dual.by_row(beta, len(rows)))
 
-    def sparse_product(self, rows: Array, weights: Array) -> Array:
+    def _column_pieces(self, rows: Array, piece: Prepared, some: Array) -> Array:
+        # A CPU streams a product's left operand and repacks its right one, so the long side goes left.
+        columns = take(self.data, rows[some])
+        return tile(self.kernel, piece, columns, self.plan.memory, compressed=self.compressed).T
+
+    def _recomputed(self, rows: Array, weights: Array) -> Array:
         order, count = first_where(weights != 0), (weights != 0).sum(dtype=jnp.int32)
         used = take(self.data, rows[order])
         return self.dual.by_variable(product(self.kernel, self.examples, used, weights[order], self.plan.memory, count))
 
     def _rows(self, variables: Array) -> Array:
-        return self.members[self.dual.rows_of(variables)]
+        rows = self.dual.rows_of(variables)
+        return rows if self.members is None else self.members[rows]

@@ -11,11 +11,9 @@ import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, cast_floats, is_eager, length, split, take
-from jkernels.kernels.base import Kernel
 from jkernels.matrices.cache import ColumnCache, empty_cache
-from jkernels.matrices.prepared import Prepared
 from jkernels.solvers import blocks, full
-from jkernels.solvers.columns import Columns, Subset
+from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
 from jkernels.solvers.problem import Dual, Iterate, feasible_near, kkt_gap, multipliers, objective
 from jkernels.solvers.report import FitInfo, Status
@@ -42,15 +40,14 @@ class Task(NamedTuple):
 class Shared(NamedTuple):
     """What the problems of a stack have in common."""
 
-    kernel: Kernel
-    data: Prepared
+    gram: Gram
     tol: Array
     max_iter: Array
 
 
 def solve_stack(shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int) -> DualSolution:
     """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
-    rows, dtype = length(shared.data), shared.data.dtype
+    rows, dtype = length(shared.gram.data), shared.gram.data.dtype
     parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
     shape = Shape(*tasks.dual.lo.shape, height, parts, features, dtype.itemsize)  # type: ignore[call-arg]
     eager = is_eager(shared, tasks)
@@ -106,15 +103,15 @@ def _begin(shared: Shared, batch: Task, plan: Plan) -> Iterate:
         dual = cast_floats(task.dual, jnp.float64)
         beta, gradient = jnp.zeros_like(dual.linear), dual.linear
         if task.start is not None or plan.solver == "full":
-            columns = Columns(shared.kernel, shared.data, task.subset, dual, plan)
+            columns = Columns(shared.gram, task.subset, dual, plan)
         if task.start is not None:
             beta = feasible_near(dual, task.start.astype(jnp.float64))
             gradient = dual.linear - columns.times(beta)
         if plan.solver == "full":
             scratch: PyTree = full.at_rest(dual, jnp.asarray(columns.stored, jnp.float64), beta, gradient)
         else:
-            scratch = blocks.Scratch(blocks.first_kept(len(beta), plan.block), None)
-        valid = task.valid & jnp.isfinite(shared.data.diagonal).all()
+            scratch = blocks.no_block_yet(len(beta), plan.block, shared.gram.data.dtype)
+        valid = task.valid & jnp.isfinite(shared.gram.data.diagonal).all()
         zero = jnp.int32(0)
         return Iterate(beta, jnp.where(valid, gradient, jnp.nan), zero, zero, jnp.bool(False), scratch)
 
@@ -138,11 +135,11 @@ def _advance(
         if plan.solver == "full":
             state = full.ascend(dual, state, keep_going)
         else:
-            columns = Columns(shared.kernel, shared.data, task.subset, dual, plan)
+            columns = Columns(shared.gram, task.subset, dual, plan)
             state = state._replace(scratch=state.scratch._replace(cache=cache))
             state = blocks.ascend(dual, columns, state, keep_going, shared.tol, shared.max_iter)
             state, cache = state._replace(scratch=state.scratch._replace(cache=None)), state.scratch.cache
-        return state, cast_floats(_conclude(dual, state, shared.tol), shared.data.dtype)
+        return state, cast_floats(_conclude(dual, state, shared.tol), shared.gram.data.dtype)
 
     states, solutions = _side_by_side(advance, plan)(batch, states)
     return states, cache, solutions

@@ -1,22 +1,28 @@
 """The quadratic programme behind every SVM."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, bucket, cast_floats, is_float, is_traced, length, namespace, pad, take
+from jkernels.arrays import Array, bucket, cast_floats, is_eager, is_float, is_traced, namespace, pad
 from jkernels.checks import POSITIVE, as_numbers, one_of, parameter, require_finite, whole_number
+from jkernels.devices import on_cpu
 from jkernels.kernels.examples import Examples, read_examples
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.matrices.prepared import prepare
-from jkernels.solvers.columns import Subset
+from jkernels.matrices.sparsity import compress
+from jkernels.solvers.columns import Gram
 from jkernels.solvers.driver import DualSolution, Shared, Task, solve_stack
+from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
 from jkernels.solvers.report import FitInfo, Status, warn_unconverged
+
+_LARGE = 4096  # rows, from which it pays to look for zeros and repeats
 
 
 class Settings(NamedTuple):
@@ -78,6 +84,15 @@ def solve_dual(
 
 def solve_one(examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings) -> DualSolution:
     """Solve one problem on all the examples."""
+    count, (X,) = len(dual.lo), examples.sets
+    if count > _LARGE and on_cpu() and is_eager(examples, dual, start, settings) and (merge := find_merge(X, dual)):
+        fewer = examples._replace(sets=[X[merge.leaders]])
+        solution = _solve_padded(fewer, merge.problem(dual), None if start is None else merge.sums(start), valid, settings)
+        return solution._replace(beta=merge.share(dual, solution.beta))
+    return _solve_padded(examples, dual, start, valid, settings)
+
+
+def _solve_padded(examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings) -> DualSolution:
     count = len(dual.lo)
     size = bucket(len(examples.sets[0]) if dual.rows is None else count)
     padded = jax.tree.map(lambda leaf: pad(leaf, size, 0), (dual._replace(total=None), start))
@@ -95,12 +110,14 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     max_iter = default_cap if settings.max_iter is None else whole_number("max_iter", settings.max_iter, 1)
 
     X = pad(X, bucket(len(X)))
-    data = prepare(kernel, X, X, dtype, memory)
-    shared = Shared(kernel, data, tol, np.int32(min(max_iter, 2**31 - 1)))
+    compressed = compress(X) if tasks.subset is None and len(X) > _LARGE else None
+    X = jax.device_put(X)
+    data = prepare(kernel, X, X if compressed is None else None, dtype, memory)
+    shared = Shared(Gram(kernel, data, compressed), tol, np.int32(min(max_iter, 2**31 - 1)))
     tasks = cast_floats(tasks, dtype)
     if is_traced(X):
         tasks = tasks._replace(valid=tasks.valid & jnp.isfinite(X).all())
-    beta, multipliers, each = solve_stack(shared, tasks, classes, X[0].size, solver, memory)
+    beta, multipliers, each = solve_stack(shared, tasks, classes, math.prod(X.shape[1:]), solver, memory)
 
     xp = namespace(each)
     steps = xp.minimum(each.iterations, (2**31 - 1) // len(beta)).sum(dtype=np.int32)

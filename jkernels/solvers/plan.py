@@ -38,7 +38,9 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
     block = _block_size(shape, memory)
     slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
-    return Plan(solver, block, slots, batch, shape.itemsize == 4 and not is_old_gpu(), memory // batch)
+    # A traced fit may be lowered for any device; an eager one on a CPU need not even trace the GPU's loop.
+    pallas = shape.itemsize == 4 and not is_old_gpu() and not (eager and on_cpu())
+    return Plan(solver, block, slots, batch, pallas, memory // batch)
 
 
 def _block_size(shape: Shape, memory: int) -> int:
