@@ -84,7 +84,9 @@ def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:
     """Reshape the rows into equal tiles of at most `most`, padding the last."""
     tiles = ceil_div(length(tree), most)
     size = ceil_div(length(tree), tiles)
-    return jax.tree.map(lambda leaf: pad(leaf, tiles * size, fill).reshape(tiles, size, *leaf.shape[1:]), tree)
+    return jax.tree.map(
+        lambda leaf: pad(leaf, tiles * size, fill).reshape(tiles, size, *leaf.shape[1:]), tree
+    )
 
 
 def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:
@@ -128,7 +130,9 @@ def with_derivative_of(function: Callable[..., Array], value: Array, *inputs: Py
 
 
 @with_derivative_of.defjvp
-def _borrowed_tangent(function: Callable[..., Array], primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+def _borrowed_tangent(
+    function: Callable[..., Array], primals: PyTree, tangents: PyTree
+) -> tuple[Array, Array]:
     return with_derivative_of(function, *primals), jax.jvp(function, primals[1:], tangents[1:])[1]
 
 

@@ -21,6 +21,7 @@ FINITE, POSITIVE, NON_NEGATIVE, FRACTION = RANGES
 
 def as_numbers(name: str, value: Any) -> Array:
     """A NumPy array of booleans, integers or floats; a JAX array if anything in `value` is traced."""
+    array: Array
     if isinstance(value, jax.core.Tracer):
         array = value
     else:
@@ -72,7 +73,9 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def require_finite(name: str, array: Array) -> None:
-    if not is_traced(array) and not (finite := np.isfinite(array)).all():
+    if is_traced(array) or (array.dtype == np.float32 and np.isfinite(np.einsum("i->", array.ravel("K")))):
+        return  # a sum is the quickest look at a large array
+    if not (finite := np.isfinite(array)).all():
         place = tuple(np.argwhere(~finite)[0].tolist())
         raise ValueError(
             f"{name} contains NaN or infinity: {array[place]} at index {place}. Fill or drop those rows."

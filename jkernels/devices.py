@@ -12,7 +12,7 @@ def on_cpu() -> bool:
     return platform() == "cpu"
 
 
-def is_old_gpu() -> bool:
-    """Whether this is an NVIDIA GPU from before Ampere, which Pallas does not serve."""
-    capability = getattr(jax.devices(platform())[0], "compute_capability", "")
-    return capability.startswith(("5.", "6.", "7."))
+def is_recent_gpu() -> bool:
+    """Whether this is an NVIDIA GPU of the Ampere generation or later, with bfloat16 and Pallas."""
+    major = getattr(jax.devices(platform())[0], "compute_capability", "").split(".")[0]
+    return major.isdigit() and int(major) >= 8

@@ -62,7 +62,9 @@ def encode(y: Any, rows: int, classes: Any = None) -> Labels:
             raise ValueError(f"y has the label {strangers[0]!r}, which is not in classes={known.tolist()}.")
         present, codes = known, np.array([numbers[label] for label in present.tolist()])[codes]
     elif present.dtype.kind == "f" and len(present) > max(20, rows // 2) and (present % 1).any():
-        raise ValueError(f"y has {len(present)} distinct fractional values. For regression, use fit_svr or fit_ridge.")
+        raise ValueError(
+            f"y has {len(present)} distinct fractional values. For regression, use fit_svr or fit_ridge."
+        )
     return Labels(StaticClasses(present), codes.astype(np.int32), np.True_)
 
 
@@ -105,7 +107,9 @@ def class_weights(class_weight: Any, labels: Labels, row_weights: Array) -> Arra
         factors = [class_weight.get(name, 1.0) for name in names]
         factors = parameter("class_weight", factors, NON_NEGATIVE, scalar=False)
     else:
-        raise ValueError(f'class_weight must be "balanced" or a dict from label to weight, got {class_weight!r}.')
+        raise ValueError(
+            f'class_weight must be "balanced" or a dict from label to weight, got {class_weight!r}.'
+        )
     xp = namespace(labels.codes, row_weights, factors)
     return row_weights * xp.asarray(factors, row_weights.dtype)[labels.codes]
 
@@ -120,7 +124,9 @@ def require_two_classes(labels: Labels, weights: Array) -> Array:
     """Whether at least two classes have weight. Raises if known not to."""
     enough = (class_totals(labels, weights) > 0).sum() >= 2
     if labels.count < 2 or (not is_traced(enough) and not enough):
-        raise ValueError("y has only one class with positive weight. A classifier needs at least two classes.")
+        raise ValueError(
+            "y has only one class with positive weight. A classifier needs at least two classes."
+        )
     return enough
 
 
@@ -135,9 +141,15 @@ def _as_labels(name: str, values: Any) -> np.ndarray:
 def _distinct(name: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
         values, codes = np.unique(labels, return_inverse=True)
-        missing = [label for label in values.tolist() if label is None or label != label or label in (np.inf, -np.inf)]
+        missing = [
+            label
+            for label in values.tolist()
+            if label is None or label != label or label in (np.inf, -np.inf)
+        ]
     except TypeError as error:
-        raise ValueError(f"{name} has missing labels, or labels of types that do not compare ({error}).") from error
+        raise ValueError(
+            f"{name} has missing labels, or labels of types that do not compare ({error})."
+        ) from error
     if missing:
         raise ValueError(f"{name} contains NaN, infinity or a missing label: {missing[0]}. Drop those rows.")
     return values, codes

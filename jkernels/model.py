@@ -41,7 +41,9 @@ class Model(Record):
             return self.weights
         first, second = class_pairs(self.weights.shape[1])
         own, weights = self.point_classes[:, None], jnp.asarray(self.weights)
-        return jnp.where(own == first[None], weights[:, second], jnp.where(own == second[None], weights[:, first], 0))
+        return jnp.where(
+            own == first[None], weights[:, second], jnp.where(own == second[None], weights[:, first], 0)
+        )
 
     @property
     def point_classes(self) -> Array:

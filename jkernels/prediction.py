@@ -60,7 +60,9 @@ def _scores(model: Model, X: Any, pairwise: bool, memory: int | None) -> Array:
     scores = in_batches(lambda batch: _evaluate(kernel, remembered[key], batch, pairwise, memory), X)
     if np.isnan(scores).any():
         row = np.argwhere(np.isnan(scores))[0, 0]
-        raise ValueError(f"The model gave NaN for row {row}. If its fit succeeded, the kernel failed. {UNDEFINED}")
+        raise ValueError(
+            f"The model gave NaN for row {row}. If its fit succeeded, the kernel failed. {UNDEFINED}"
+        )
     return scores
 
 
@@ -96,7 +98,7 @@ def _grouped(
     reference = sample_of(points)
     prepared = prepare(kernel, points, reference, weights.dtype, memory)
     if members is None:
-        return _Expansion(*take((prepared, weights), None), None, intercept, reference)
+        return _Expansion(take(prepared, None), weights[None], None, intercept, reference)
     counted = members >= 0
     prepared, weights = take((prepared, weights), jnp.maximum(members, 0))
     weights = jnp.where(jnp.expand_dims(counted, range(2, weights.ndim)), weights, 0)
@@ -109,7 +111,9 @@ def _evaluate(kernel: Kernel, expansion: _Expansion, X: Array, pairwise: bool, m
 
     def score(X: Array) -> Array:
         rows = prepare(kernel, X, expansion.reference, dtype, memory)
-        sums = lax.map(lambda group: product(kernel, rows, *group[:2], memory, group[2]), expansion[:3])
+        sums = lax.map(
+            lambda group: product(kernel, rows, group[0], group[1], memory, group[2]), expansion[:3]
+        )
         if groups == 1:
             scores = sums[0] + expansion.intercept[None]
         else:
@@ -127,7 +131,14 @@ def _evaluate(kernel: Kernel, expansion: _Expansion, X: Array, pairwise: bool, m
 def _votes(margins: Array, classes: int) -> Array:
     def tally(for_first: Array, for_second: Array) -> Array:
         first, second = class_pairs(classes)
-        return jnp.zeros((classes, len(margins)), margins.dtype).at[first].add(for_first.T).at[second].add(for_second.T).T
+        return (
+            jnp.zeros((classes, len(margins)), margins.dtype)
+            .at[first]
+            .add(for_first.T)
+            .at[second]
+            .add(for_second.T)
+            .T
+        )
 
     wins = (margins > 0).astype(margins.dtype)
     summed = tally(-margins, margins)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
@@ -16,8 +16,10 @@ def static(**options: Any) -> Any:
 class Record:
     """A base class that makes each subclass a frozen dataclass and a pytree."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
     def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(cls, frozen=True, eq=False, repr=False))  # type: ignore[call-overload]
+        fields = dataclasses.fields(dataclasses.dataclass(cls, frozen=True, eq=False, repr=False))
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
 

@@ -162,7 +162,9 @@ class PowerSeries(Combination):
 
     def evaluate(self, pair: Pair) -> Array:
         value = self.kernel.evaluate(pair)
-        return functools.reduce(lambda total, coefficient: total * value + coefficient, self.coefficients[::-1])
+        return functools.reduce(
+            lambda total, coefficient: total * value + coefficient, self.coefficients[::-1]
+        )
 
 
 def power_series(kernel: Any, coefficients: Any) -> Kernel:

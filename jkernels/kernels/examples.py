@@ -43,7 +43,9 @@ def read_pair(k: Any, x: Any, z: Any) -> tuple[Kernel, Pair]:
 def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array) -> Examples:
     """New rows for a model with these points and this origin."""
     X = read_rows(kernel, "X", X)
-    origin = origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
+    origin = (
+        origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
+    )
     if kernel.keeps_integers and is_float(points):
         X = X.astype(origin.dtype)
     return convert(kernel, [X], origin)
@@ -93,7 +95,10 @@ def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
     Subtracting numbers within a factor of 2 of each other is exact, so the shift rounds nothing.
     """
     xp = namespace(arrays)
-    arrays = lax.stop_gradient(arrays) if is_traced(arrays) else arrays
+    if is_traced(arrays):
+        arrays = lax.stop_gradient(arrays)
+    elif len(arrays[0]) > 256 and not (origin := _lossless_origin([arrays[0][:256]], dtype)).any():
+        return origin  # more rows can only widen the ranges
     with np.errstate(over="ignore", invalid="ignore"):
         low = xp.stack([array.min(0).astype(dtype) for array in arrays]).min(0)
         high = xp.stack([array.max(0).astype(dtype) for array in arrays]).max(0)

@@ -52,7 +52,9 @@ class Function(Record):
             for name, value in arguments.items()
             if not any(isinstance(leaf, numeric) for leaf in jax.tree.leaves(value))
         }
-        return cls(Code(source, options), {name: arguments[name] for name in arguments if name not in options})
+        return cls(
+            Code(source, options), {name: arguments[name] for name in arguments if name not in options}
+        )
 
     def trace(self, inputs: list[jax.ShapeDtypeStruct], dtype: Any) -> "Function":
         """This function with its program for these inputs. A float result gets `dtype`."""
@@ -72,7 +74,9 @@ class Function(Record):
                 f"JAX cannot trace {self}. Write it with jax.numpy, and jnp.where in place of `if`."
             ) from error
         # Copies, so that writing to a closed-over NumPy array later does not change a fitted model.
-        captured = tuple(value if isinstance(value, jax.Array) else np.array(value) for value in closed.consts)
+        captured = tuple(
+            value if isinstance(value, jax.Array) else np.array(value) for value in closed.consts
+        )
         if code.jaxpr is not None and list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
             captured = self.captured
         jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values

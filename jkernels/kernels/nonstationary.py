@@ -113,7 +113,9 @@ class Precomputed(Kernel):
                     f"precomputed takes row numbers as examples, got an example of shape {i.shape}. "
                     "Pass np.arange(len(K)) as X."
                 )
-            place = tuple(jnp.where(index % 1 == 0, index, -1).astype(jnp.int32).reshape(()) for index in (i, j))
+            place = tuple(
+                jnp.where(index % 1 == 0, index, -1).astype(jnp.int32).reshape(()) for index in (i, j)
+            )
             return jnp.asarray(self.K).at[place].get(mode="fill", wrap_negative_indices=False)
 
         return pair.apply(entry)
@@ -132,7 +134,9 @@ def default_gamma(X: Any) -> Array:
     """1 / (features × the variance of all entries), as scikit-learn's "scale"; 1 without variance."""
     X = as_numbers("X", X)
     if X.ndim < 2 or X.size == 0:
-        raise ValueError(f"default_gamma needs rows of features, got shape {X.shape}. For one, pass X[:, None].")
+        raise ValueError(
+            f"default_gamma needs rows of features, got shape {X.shape}. For one, pass X[:, None]."
+        )
     require_finite("X", X)
     xp = namespace(X)
     X = X.astype(float)

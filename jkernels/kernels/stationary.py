@@ -202,7 +202,9 @@ def bspline(degree: int = 3, lengthscale: Any = 1.0) -> Kernel:
     B is the centred B-spline of odd `degree`, which is zero past (degree + 1) / 2. Dividing by B(0)
     keeps the diagonal at 1 however many features there are.
     """
-    return BSpline(one_of("degree", whole_number("degree", degree), (1, 3, 5, 7, 9)), read_lengthscale(lengthscale))
+    return BSpline(
+        one_of("degree", whole_number("degree", degree), (1, 3, 5, 7, 9)), read_lengthscale(lengthscale)
+    )
 
 
 class Constant(Stationary):

@@ -48,7 +48,9 @@ def fit_svm(
     weights = class_weights(class_weight, labels, training.weights)
     valid = training.valid & labels.valid & require_two_classes(labels, weights) & (weights >= 0).all()
     fit = _fit_two if labels.count == 2 else _fit_pairs
-    return fit(training._replace(valid=valid), labels, C * weights, init, Settings(tol, max_iter, solver, memory))
+    return fit(
+        training._replace(valid=valid), labels, C * weights, init, Settings(tol, max_iter, solver, memory)
+    )
 
 
 def _dual(positive: Array, box: Array) -> Dual:
@@ -61,11 +63,17 @@ def _dual(positive: Array, box: Array) -> Dual:
 
 def _fit_two(training: Training, labels: Labels, box: Array, init: Model | None, settings: Settings) -> Model:
     start = None if init is None else weights_by_row(init, training.rows, ())
-    beta, multipliers, info = solve_one(training.examples, _dual(labels.codes == 1, box), start, training.valid, settings)
-    return sparse_model(training, beta, intercept=multipliers[0], info=info, task="classify", labels=labels.classes)
+    beta, multipliers, info = solve_one(
+        training.examples, _dual(labels.codes == 1, box), start, training.valid, settings
+    )
+    return sparse_model(
+        training, beta, intercept=multipliers[0], info=info, task="classify", labels=labels.classes
+    )
 
 
-def _fit_pairs(training: Training, labels: Labels, box: Array, init: Model | None, settings: Settings) -> Model:
+def _fit_pairs(
+    training: Training, labels: Labels, box: Array, init: Model | None, settings: Settings
+) -> Model:
     """Every class is padded to the same length, so that all pairs share one compiled solver."""
     classes, codes = labels.count, labels.codes
     pairs = np.stack(class_pairs(classes), 1)
@@ -87,7 +95,9 @@ def _fit_pairs(training: Training, labels: Labels, box: Array, init: Model | Non
 
     weights = _by_opponent(beta.reshape(rows.shape), pairs, members, training.rows)
     intercept = multipliers[:, 0]
-    return sparse_model(training, weights, codes, intercept=intercept, info=info, task="classify", labels=labels.classes)
+    return sparse_model(
+        training, weights, codes, intercept=intercept, info=info, task="classify", labels=labels.classes
+    )
 
 
 def _by_opponent(beta: Array, pairs: Array, members: Array, rows: int) -> Array:

@@ -54,7 +54,9 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
         members = class_members(codes, weights.shape[1], used)
     elif is_traced(weights):
         members = class_members(np.zeros(len(X), np.int32), 1, used)
-    return jax.device_put(Model(kernel, X, weights, origin=origin, support=support, members=members, **fields))
+    return jax.device_put(
+        Model(kernel, X, weights, origin=origin, support=support, members=members, **fields)
+    )
 
 
 def class_members(codes: Array, classes: int, used: Array = np.True_) -> Array:
@@ -73,7 +75,9 @@ def weights_by_row(init: Model, rows: int, shape: tuple[int, ...]) -> Array:
     if not isinstance(init, Model) or init.weights.shape[1:] != shape:
         raise ValueError(f"init must be a model of the same kind, with the same classes; got {init}.")
     if is_traced(init.weights, init.support):
-        start = jnp.zeros((rows, *shape), init.weights.dtype).at[init.support].set(init.weights, mode="drop")
+        start: Array = (
+            jnp.zeros((rows, *shape), init.weights.dtype).at[init.support].set(init.weights, mode="drop")
+        )
         return jnp.nan_to_num(start)
     support, weights = jax.device_get((init.support, init.weights))
     start = np.zeros((rows, *shape), weights.dtype)

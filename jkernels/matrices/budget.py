@@ -1,5 +1,6 @@
 """How much memory each kind of work may take."""
 
+import math
 from typing import Any
 
 from jkernels.checks import whole_number
@@ -7,9 +8,6 @@ from jkernels.devices import on_cpu
 
 DEFAULT_MEMORY = 2 * 2**30
 SMALLEST_MEMORY = 2**16
-
-# Copies of a tile that may be alive at once: its product, its values, and their cotangents.
-_TILE_COPIES = 8
 
 
 def read_memory(memory: Any) -> int:
@@ -21,15 +19,12 @@ def scratch_bytes(memory: int) -> int:
     return min(memory // 2, 2**25) if on_cpu() else memory // 2
 
 
-def tile_entries(memory: int, itemsize: int) -> int:
-    return max(scratch_bytes(memory) // (_TILE_COPIES * itemsize), 1)
-
-
 def tile_shape(rows: int, columns: int, memory: int, itemsize: int) -> tuple[int, int]:
     """The most rows and columns of a tile of a `rows` × `columns` matrix."""
-    entries = tile_entries(memory, itemsize)
-    width = min(columns, max(entries // max(rows, 1), min(256 if on_cpu() else 1024, int(entries**0.5))))
-    return max(entries // max(width, 1), 1), max(width, 1)
+    # Several copies are alive at once: the product, the values, cotangents. A GPU fuses more of them away.
+    entries = max(scratch_bytes(memory) // ((8 if on_cpu() else 3) * itemsize), 1)
+    width = max(min(columns, max(entries // max(rows, 1), min(256, math.isqrt(entries)))), 1)
+    return max(entries // width, 1), width
 
 
 def show_bytes(count: float) -> str:

@@ -47,7 +47,10 @@ def _ask_for_huge_pages(context: Any, buffer: Any) -> None:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         memory = np.asarray(buffer)
         skipped = -memory.ctypes.data % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(memory.ctypes.data + skipped), ctypes.c_size_t(max(memory.nbytes - skipped, 0))
+        start, size = (
+            ctypes.c_void_p(memory.ctypes.data + skipped),
+            ctypes.c_size_t(max(memory.nbytes - skipped, 0)),
+        )
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
@@ -69,7 +72,9 @@ def cached_product(
     total = _add_held(total, cache.columns, slots[order], weights[order], hits.sum(dtype=jnp.int32))
 
     # Spare places in the last chunk go to columns that may be wanted next.
-    order = jnp.argsort(jnp.select([misses & lasting, misses, ~held], [0, 1, 2], 3), stable=True)
+    order = jnp.argsort(
+        sum(flag.astype(jnp.int32) for flag in (held, ~misses, ~(misses & lasting))), stable=True
+    )
     weights = jnp.where(misses, weights, 0)
 
     def add_chunk(step: Array, carry: tuple[ColumnCache, Array]) -> tuple[ColumnCache, Array]:

@@ -41,7 +41,9 @@ def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) ->
     kernel, (X, Z), origin = read_examples(k, X=X, Z=Z)
     V = as_numbers("V", V)
     if V.ndim not in (1, 2) or len(V) != len(Z):
-        raise ValueError(f"V must be a vector or a matrix with a row for each of Z's {len(Z)}, got {V.shape}.")
+        raise ValueError(
+            f"V must be a vector or a matrix with a row for each of Z's {len(Z)}, got {V.shape}."
+        )
     require_finite("V", V)
     V = V.astype(origin.dtype)
     return _defined(kernel, _matvec(kernel, X, Z, V, origin.dtype, read_memory(memory)))

@@ -74,7 +74,9 @@ class _Notetaker(Pair):
         squared_norm = weighted_sum((x if self.centred is None else self.centred) ** 2, weights)
         self.notes.append((squared_norm, distances.fingerprint(x)))
         error = 2 * distances.rounding(x.size, self.dtype)
-        probes = [[shift + share for share in (0, *(8.0**-power for power in range(6)))] for shift in (0, error)]
+        probes = [
+            [shift + share for share in (0, *(8.0**-power for power in range(6)))] for shift in (0, error)
+        ]
         squares = lax.stop_gradient(factor * squared_norm) * jnp.array(probes, self.dtype)
         return jax.vmap(jax.vmap(profile))(squares.at[0, 0].set(0))
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, length, map_tiles, split
+from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.budget import tile_shape
 from jkernels.matrices.prepared import Prepared
@@ -40,9 +41,9 @@ def product(
 
     `count`, which may be traced, promises that V is zero from that row on, and spares those columns.
     """
-    height, width = tile_shape(length(rows), len(V), memory, V.dtype.itemsize)
+    height, width = tile_shape(length(rows), len(V), memory, rows.dtype.itemsize)
     if count is not None:
-        width = min(width, max(len(V) // 8, 256))
+        width = min(width, max(len(V) // 8, 256 if on_cpu() else 512))
     tiles = split(columns, width), split(V, width, fill=0)
     firsts = tiles[1].shape[1] * jnp.arange(len(tiles[1]), dtype=jnp.int32)
 
@@ -67,4 +68,6 @@ def times(K: Array, V: Array) -> Array:
 
 
 def _window(examples: Prepared, start: Array, size: int) -> Prepared:
-    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False), examples)
+    return jax.tree.map(
+        lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False), examples
+    )

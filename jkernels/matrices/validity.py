@@ -44,4 +44,6 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
     diagonal_ok = bool(max(mismatch, -least) <= 2 * allowed * largest)
     # Independent rounding errors move an eigenvalue by about √n of one.
     psd = bool(eigenvalue >= -allowed * largest * np.sqrt(rows))
-    return KernelCheck(symmetric and diagonal_ok and psd, symmetric, asymmetry, diagonal_ok, least, psd, eigenvalue)
+    return KernelCheck(
+        symmetric and diagonal_ok and psd, symmetric, asymmetry, diagonal_ok, least, psd, eigenvalue
+    )

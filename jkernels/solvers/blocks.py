@@ -29,7 +29,12 @@ def no_block_yet(variables: int, block: int, dtype: Any) -> Scratch:
 
 
 def ascend(
-    dual: Dual, columns: Columns, state: Iterate, keep_going: Callable[[Iterate], Array], tol: Array, max_iter: Array
+    dual: Dual,
+    columns: Columns,
+    state: Iterate,
+    keep_going: Callable[[Iterate], Array],
+    tol: Array,
+    max_iter: Array,
 ) -> Iterate:
     variables, whole = len(dual.lo), columns.stored is not None
 
@@ -95,4 +100,7 @@ def _settle(block: Dual, before: Array, move: Array) -> Array:
     lacking = block.total - block.group_sums(after - before)
     room = jnp.where(move != 0, jnp.minimum(after - block.lo, block.hi - after), 0)
     rooms = jnp.where(block.membership(), room[None], 0)
-    return after.at[rooms.argmax(1)].add(jnp.where(rooms.max(1) > 2 * abs(lacking), lacking, 0))
+    roomiest = lax.argmax(
+        rooms.astype(move.dtype), 1, jnp.int32
+    )  # a float64 argmax fails to lower in 32-bit mode
+    return after.at[roomiest].add(jnp.where(rooms.max(1) > 2 * abs(lacking), lacking, 0))

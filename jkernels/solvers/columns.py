@@ -45,8 +45,10 @@ class Columns:
         else:
             self.members = subset.members.ravel()
             self.examples = take(gram.data, self.members)
-            self.pieces = [(take(gram.data, members), label * rows) for label, members in zip(*subset, strict=True)]
-        self.stored = None
+            self.pieces = [
+                (take(gram.data, members), label * rows) for label, members in zip(*subset, strict=True)
+            ]
+        self.stored: Array = None
         if plan.block >= len(dual.lo):
             variables = dual.by_variable(self.examples)
             self.stored = matrix(gram.kernel, variables, variables, plan.memory)
@@ -86,7 +88,9 @@ class Columns:
     def _recomputed(self, rows: Array, weights: Array) -> Array:
         order, count = first_where(weights != 0), (weights != 0).sum(dtype=jnp.int32)
         used = take(self.data, rows[order])
-        return self.dual.by_variable(product(self.kernel, self.examples, used, weights[order], self.plan.memory, count))
+        return self.dual.by_variable(
+            product(self.kernel, self.examples, used, weights[order], self.plan.memory, count)
+        )
 
     def _rows(self, variables: Array) -> Array:
         rows = self.dual.rows_of(variables)

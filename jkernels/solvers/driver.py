@@ -45,7 +45,9 @@ class Shared(NamedTuple):
     max_iter: Array
 
 
-def solve_stack(shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int) -> DualSolution:
+def solve_stack(
+    shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int
+) -> DualSolution:
     """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
     rows, dtype = length(shared.gram.data), shared.gram.data.dtype
     parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
@@ -155,8 +157,12 @@ def _side_by_side(function: Callable[..., PyTree], plan: Plan) -> Callable[..., 
 def _conclude(dual: Dual, state: Iterate, tol: Array) -> DualSolution:
     beta, gradient = state.beta, state.gradient
     gap = kkt_gap(dual, beta, gradient)
-    outcomes = {Status.INVALID: jnp.isnan(gap), Status.CONVERGED: gap <= tol, Status.STALLED: state.stalled}
-    status = jnp.select(list(outcomes.values()), list(map(int, outcomes)), int(Status.MAX_ITER))
+    status = jnp.where(state.stalled, int(Status.STALLED), int(Status.MAX_ITER))
+    status = jnp.where(
+        jnp.isnan(gap), int(Status.INVALID), jnp.where(gap <= tol, int(Status.CONVERGED), status)
+    )
     info = FitInfo(gap <= tol, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
-    beta, intercepts = (jnp.where(jnp.isnan(gap), jnp.nan, x) for x in (beta, multipliers(dual, beta, gradient)))
+    beta, intercepts = (
+        jnp.where(jnp.isnan(gap), jnp.nan, x) for x in (beta, multipliers(dual, beta, gradient))
+    )
     return DualSolution(beta, intercepts, info)

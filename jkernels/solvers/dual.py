@@ -79,20 +79,37 @@ def solve_dual(
     for group, group_total in enumerate(total):
         members = True if groups is None else groups == group
         valid &= check_feasible(xp.where(members, lo, 0), xp.where(members, hi, 0), group_total)
-    return solve_one(examples, Dual(linear, lo, hi, total, groups, rows), start, valid, Settings(tol, max_iter, solver, memory))
+    return solve_one(
+        examples,
+        Dual(linear, lo, hi, total, groups, rows),
+        start,
+        valid,
+        Settings(tol, max_iter, solver, memory),
+    )
 
 
-def solve_one(examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings) -> DualSolution:
+def solve_one(
+    examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings
+) -> DualSolution:
     """Solve one problem on all the examples."""
     count, (X,) = len(dual.lo), examples.sets
-    if count > _LARGE and on_cpu() and is_eager(examples, dual, start, settings) and (merge := find_merge(X, dual)):
+    if (
+        count > _LARGE
+        and on_cpu()
+        and is_eager(examples, dual, start, settings)
+        and (merge := find_merge(X, dual))
+    ):
         fewer = examples._replace(sets=[X[merge.leaders]])
-        solution = _solve_padded(fewer, merge.problem(dual), None if start is None else merge.sums(start), valid, settings)
+        solution = _solve_padded(
+            fewer, merge.problem(dual), None if start is None else merge.sums(start), valid, settings
+        )
         return solution._replace(beta=merge.share(dual, solution.beta))
     return _solve_padded(examples, dual, start, valid, settings)
 
 
-def _solve_padded(examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings) -> DualSolution:
+def _solve_padded(
+    examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings
+) -> DualSolution:
     count = len(dual.lo)
     size = bucket(len(examples.sets[0]) if dual.rows is None else count)
     padded = jax.tree.map(lambda leaf: pad(leaf, size, 0), (dual._replace(total=None), start))
@@ -132,7 +149,9 @@ def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:
     if info.status == Status.INVALID:
         raise ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
     if info.status == Status.MAX_ITER:
-        warn_unconverged(f"The fit reached max_iter={max_iter} {shortfall} Raise it, lower C, or scale the features.")
+        warn_unconverged(
+            f"The fit reached max_iter={max_iter} {shortfall} Raise it, lower C, or scale the features."
+        )
     if info.status == Status.STALLED:
         warn_unconverged(f"The fit stalled {shortfall} Raise tol, scale the features, or use 64-bit mode.")
 
@@ -140,7 +159,9 @@ def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:
 def _indices(name: str, values: Any, limit: int) -> Array:
     indices = as_numbers(name, values)
     if indices.ndim != 1 or is_float(indices):
-        raise ValueError(f"{name} must be a vector of integers, got {indices.dtype} of shape {indices.shape}.")
+        raise ValueError(
+            f"{name} must be a vector of integers, got {indices.dtype} of shape {indices.shape}."
+        )
     if not is_traced(indices) and ((indices < 0) | (indices >= limit)).any():
         raise ValueError(f"{name} must lie in 0 to {limit - 1}, got {indices.min()} to {indices.max()}.")
     return indices.astype(np.int32)

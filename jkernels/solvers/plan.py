@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from jkernels.arrays import ceil_div
-from jkernels.devices import is_old_gpu, on_cpu
+from jkernels.devices import is_recent_gpu, on_cpu
 from jkernels.matrices.budget import show_bytes
 from jkernels.matrices.cache import CHUNK
 
@@ -39,7 +39,7 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
     slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
     # A traced fit may be lowered for any device; an eager one on a CPU need not even trace the GPU's loop.
-    pallas = shape.itemsize == 4 and not is_old_gpu() and not (eager and on_cpu())
+    pallas = shape.itemsize == 4 and (is_recent_gpu() or (on_cpu() and not eager))
     return Plan(solver, block, slots, batch, pallas, memory // batch)
 
 

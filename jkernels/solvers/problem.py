@@ -99,7 +99,7 @@ def feasible_near(dual: Dual, start: Array) -> Array:
     """A feasible point that differs from `start` in few places and adds few non-zeros."""
     beta, members = jnp.clip(_rescaled(dual, start), dual.lo, dual.hi), dual.membership()
     zero = jnp.clip(0, dual.lo, dual.hi)
-    # Mend each sum with the free coefficients, then by moving any toward zero, then by filling boxes in order.
+    # Mend each sum with the free coefficients, then by moving any toward zero, then by filling boxes.
     reaches = [
         (jnp.where(dual.is_free(beta), dual.lo, beta), jnp.where(dual.is_free(beta), dual.hi, beta)),
         (jnp.minimum(beta, zero), jnp.maximum(beta, zero)),

@@ -37,7 +37,10 @@ def check_feasible(lo: Array, hi: Array, total: Array) -> Array:
     """Whether some point in the box sums to `total`, give or take rounding. Raises if known not to."""
     xp = namespace(lo, hi, total)
     slack = 8 * np.finfo(lo.dtype).eps
-    least, most = (lo - slack * xp.minimum(abs(lo), 1e30)).sum(), (hi + slack * xp.minimum(abs(hi), 1e30)).sum()
+    least, most = (
+        (lo - slack * xp.minimum(abs(lo), 1e30)).sum(),
+        (hi + slack * xp.minimum(abs(hi), 1e30)).sum(),
+    )
     feasible = (lo <= hi).all() & (least <= total) & (total <= most)
     if not is_traced(feasible) and not feasible:
         raise ValueError(

@@ -105,25 +105,26 @@ def _ascend(
             lowest = jnp.where(members & (move > block.lo), gradient, jnp.inf).min()
             gap = jnp.where(members & (move < block.hi), gradient, -jnp.inf).max() - lowest
             found = gap, jnp.int32(group), lowest
-            worst = jax.tree.map(functools.partial(jnp.where, gap > worst[0]), found, worst) if worst else found
+            worst = (
+                jax.tree.map(functools.partial(jnp.where, gap > worst[0]), found, worst) if worst else found
+            )
         return worst  # type: ignore[return-value]
 
-    def sweep(state: Any) -> Any:
-        move, gradient, steps, (_, group, lowest) = state
+    def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        move, gradient, steps, _ = state
+        gap, group, lowest = worst_group(move, gradient)
         members = block.groups == group
         lo, hi = jnp.where(members, block.lo, move), jnp.where(members, block.hi, move)
         # A group's gradient matters only up to a constant. From `lowest`, candidates are positive.
         gradient = jnp.where(members, gradient - lowest, gradient)
-        count = jnp.minimum(block.most_steps - steps, _SWEEP)
-        move, gradient = lax.fori_loop(jnp.int32(0), count, lambda _, now: step(lo, hi, *now), (move, gradient))
-        return move, gradient, steps + count, worst_group(move, gradient)
+        count = jnp.minimum(block.most_steps - steps, _SWEEP) * (gap > block.target).astype(jnp.int32)
+        move, gradient = lax.fori_loop(
+            jnp.int32(0), count, lambda _, now: step(lo, hi, *now), (move, gradient)
+        )
+        return move, gradient, steps + count, count
 
-    def unfinished(state: Any) -> Array:
-        _, _, steps, (gap, _, _) = state
-        return (gap > block.target) & (steps < block.most_steps)
-
-    start = jnp.zeros_like(block.gradient), block.gradient
-    move, _, steps, _ = lax.while_loop(unfinished, sweep, (*start, jnp.int32(0), worst_group(*start)))
+    start = jnp.zeros_like(block.gradient), block.gradient, jnp.int32(0), jnp.int32(1)
+    move, _, steps, _ = lax.while_loop(lambda state: state[-1] > 0, sweep, start)
     return move, steps
 
 
