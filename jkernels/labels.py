@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_traced, namespace
+from jkernels.arrays import Array, is_float, is_traced, namespace
 from jkernels.checks import NON_NEGATIVE, one_per_row, parameter
 
 
@@ -75,18 +75,14 @@ def decode(classes: StaticClasses | Array, codes: Array, valid: Array) -> Array:
         return np.asarray(values)[np.asarray(codes)]
     if not is_traced(values):
         with np.errstate(over="ignore"):
-            holdable = values.dtype.kind in "biuf" and np.array_equal(_narrowed(values), values)
+            holdable = values.dtype.kind in "biuf" and np.array_equal(_markable(values), values)
         if not holdable:
             raise TypeError(
                 f"Under jit, predict cannot return labels such as {values[-1]!r}. Use decision_function, "
                 "and index model.classes with its sign or argmax outside."
             )
-    values = jnp.asarray(values)
-    marker = jnp.nan if jnp.issubdtype(values.dtype, jnp.floating) else None
-    if marker is None:
-        # Booleans and unsigned integers have no value to spare: their minimum is a likely label.
-        values = values if jnp.issubdtype(values.dtype, jnp.signedinteger) else values.astype(jnp.int32)
-        marker = jnp.iinfo(values.dtype).min
+    values = jnp.asarray(_markable(values))
+    marker = jnp.nan if is_float(values) else jnp.iinfo(values.dtype).min
     return jnp.where(valid, values[codes], marker)
 
 
@@ -155,5 +151,8 @@ def _distinct(name: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, codes
 
 
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    return values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
+def _markable(values: Array) -> Array:
+    """In a JAX type with a value to spare. The least boolean or unsigned integer is a likely label."""
+    return values.astype(
+        jax.dtypes.canonicalize_dtype(np.int64 if values.dtype.kind in "bu" else values.dtype)
+    )

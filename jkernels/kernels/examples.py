@@ -111,7 +111,7 @@ def _shift(array: Array, origin: Array) -> Array:
         if is_float(array):
             return jnp.asarray(array, origin.dtype) - origin[None]
         # Integers have more digits than float32: the low ones join after the shift.
-        array = _widen(array)
+        array = array if array.dtype.itemsize >= 4 else _widen(array)
         low = array % 256
         return (array - low).astype(origin.dtype) - origin[None] + low.astype(origin.dtype)
     origin = np.asarray(origin)
@@ -125,7 +125,7 @@ def _shift(array: Array, origin: Array) -> Array:
 def _widen(integers: Array) -> Array:
     dtype = jax.dtypes.canonicalize_dtype(np.int64)
     if is_traced(integers):
-        return integers if integers.dtype.itemsize >= 4 else integers.astype(dtype)
+        return integers.astype(dtype)
     widened = integers.astype(dtype)
     if not np.array_equal(widened, integers):
         raise ValueError(f"The data has integers too large for {dtype}. Renumber them, or use 64-bit mode.")

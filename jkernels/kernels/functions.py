@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jkernels.arrays import Array, cast_floats, is_float
+from jkernels.arrays import Array, cast_floats, is_float, is_traced
 from jkernels.kernels.base import show
 from jkernels.records import Record, static
 
@@ -22,7 +22,8 @@ from jkernels.records import Record, static
 class Code:
     """The static half of a function. Once traced, it compares by its program's content."""
 
-    source: Callable[..., Any]
+    name: str
+    source: Callable[..., Any] | None  # None once it is known to close over tracers
     options: dict[str, Any]
     jaxpr: Jaxpr | None = None
     content: Hashable = None
@@ -52,9 +53,8 @@ class Function(Record):
             for name, value in arguments.items()
             if not any(isinstance(leaf, numeric) for leaf in jax.tree.leaves(value))
         }
-        return cls(
-            Code(source, options), {name: arguments[name] for name in arguments if name not in options}
-        )
+        code = Code(getattr(source, "__name__", type(source).__name__), source, options)
+        return cls(code, {name: arguments[name] for name in arguments if name not in options})
 
     def trace(self, inputs: list[jax.ShapeDtypeStruct], dtype: Any) -> "Function":
         """This function with its program for these inputs. A float result gets `dtype`."""
@@ -62,13 +62,19 @@ class Function(Record):
         types = [(value.shape, value.dtype) for value in (*inputs, *map(jax.typeof, jax.tree.leaves(params)))]
         if code.jaxpr is not None and types == _types(code.jaxpr.invars[-len(types) :]):
             return self
+        if (source := code.source) is None:
+            raise TypeError(
+                f"{self} closed over a traced value, so it takes only the type of data that it first saw. "
+                "Convert all data to one type, or pass the value by name, as in kernel(f, gamma=gamma)."
+            )
 
         def fresh(inputs: list[Array], params: dict[str, Any]) -> Array:  # JAX caches traces by function
-            result = jnp.asarray(code.source(*inputs, **params, **code.options))
+            result = jnp.asarray(source(*inputs, **params, **code.options))
             return result.astype(dtype) if is_float(result) else result
 
         try:
-            closed = jax.make_jaxpr(fresh)(inputs, params)
+            with jax.default_matmul_precision("highest"):  # or a GPU would round `x @ z` to 10 bits
+                closed = jax.make_jaxpr(fresh)(inputs, params)
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(
                 f"JAX cannot trace {self}. Write it with jax.numpy, and jnp.where in place of `if`."
@@ -80,7 +86,8 @@ class Function(Record):
         if code.jaxpr is not None and list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
             captured = self.captured
         jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values
-        return Function(Code(code.source, code.options, jaxpr, _content(jaxpr)), self.params, captured)
+        kept = None if is_traced(closed.consts) else source  # jit's caches would keep the tracers alive
+        return Function(Code(code.name, kept, code.options, jaxpr, _content(jaxpr)), self.params, captured)
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
@@ -98,7 +105,7 @@ class Function(Record):
 
     def __repr__(self) -> str:
         arguments = (f"{name}={show(value)}" for name, value in (self.params | self.code.options).items())
-        return ", ".join([getattr(self.code.source, "__name__", type(self.code.source).__name__), *arguments])
+        return ", ".join([self.code.name, *arguments])
 
 
 def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:

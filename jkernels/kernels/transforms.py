@@ -67,7 +67,7 @@ class OnColumns(Transformed):
 
 def on_columns(kernel: Any, columns: Any) -> Kernel:
     """`kernel` on some columns alone: a position, a list of them, a boolean mask or a slice with a stop."""
-    if isinstance(columns, slice) and columns.stop is not None and columns.stop > 0:
+    if isinstance(columns, slice) and (columns.stop or 0) > (columns.start or 0) >= 0:
         columns = range(columns.stop)[columns]
     positions = np.atleast_1d(columns)
     if positions.dtype == bool:

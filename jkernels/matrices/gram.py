@@ -27,7 +27,7 @@ _compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     """The matrix of k(x, z) for each row x of X and z of Z, or of X again."""
     kernel, sets, origin = read_examples(k, X=X) if Z is None else read_examples(k, X=X, Z=Z)
-    return _defined(kernel, _gram(kernel, sets, origin.dtype, read_memory(memory)))
+    return _defined(kernel, unchecked_gram(kernel, sets, origin.dtype, read_memory(memory)))
 
 
 def gram_diagonal(k: Any, X: Any, *, memory: int | None = None) -> Array:
@@ -50,7 +50,7 @@ def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) ->
 
 
 @_compiled
-def _gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
+def unchecked_gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
     if not all(map(len, sets)):
         return jnp.zeros((len(sets[0]), len(sets[-1])), dtype)
     prepared = [prepare(kernel, rows, sets[-1], dtype, memory) for rows in sets]

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jkernels.kernels.examples import read_examples
+from jkernels.matrices.budget import DEFAULT_MEMORY
 from jkernels.matrices.distances import tolerance
-from jkernels.matrices.gram import gram, gram_diagonal
+from jkernels.matrices.gram import gram_diagonal, unchecked_gram
 
 MOST_ROWS = 10_000
 
@@ -28,10 +29,10 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
 
     A failure proves that `k` is not a valid kernel; a pass speaks only for these rows.
     """
-    rows = len(read_examples(k, X=X).sets[0])
-    if not 0 < rows <= MOST_ROWS:
+    kernel, sets, origin = read_examples(k, X=X)
+    if not 0 < (rows := len(sets[0])) <= MOST_ROWS:
         raise ValueError(f"check_kernel takes 1 to {MOST_ROWS:,} rows, got {rows:,}. Pass a sample.")
-    values = gram(k, X)
+    values = unchecked_gram(kernel, sets, origin.dtype, DEFAULT_MEMORY)
     allowed, K = tolerance(values.dtype), np.asarray(values, np.float64)
     if not np.isfinite(K).all():
         return KernelCheck(False, False, np.nan, False, float(K.diagonal().min()), False, np.nan)
