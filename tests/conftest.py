@@ -1,0 +1,33 @@
+import contextlib
+import logging
+
+import jax
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def strict_promotion():
+    """A stray float64 or an accidental broadcast fails where it happens."""
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture(params=["eager", "jit"])
+def run(request):
+    """`run(f, *args)` calls `f` as it is, or with its arguments traced."""
+    return lambda f, *args: (jax.jit(f) if request.param == "jit" else f)(*args)
+
+
+@pytest.fixture
+def compilations(caplog):
+    """A context that gives a list, filled on exit with what was compiled inside."""
+
+    @contextlib.contextmanager
+    def watch():
+        compiled = []
+        caplog.clear()
+        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+            yield compiled
+        compiled.extend(message for message in caplog.messages if message.startswith("Compiling"))
+
+    return watch

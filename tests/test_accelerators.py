@@ -1,0 +1,63 @@
+"""What GPUs and TPUs run, checked on any device."""
+
+import contextlib
+import functools
+
+import jax
+import numpy as np
+import pytest
+from reference import blobs, close, gaussian, kkt_gap, libsvm
+
+import jkernels as jk
+from jkernels.solvers import plan, steps
+
+
+@pytest.fixture
+def accelerator_plan(monkeypatch):
+    """No column cache, and pairs of classes solved side by side."""
+    monkeypatch.setattr(plan, "on_cpu", lambda: False)
+
+
+@pytest.mark.parametrize(("count", "groups"), [(20, 1), (100, 2)])
+def test_the_pallas_loop_matches_the_xla_loop(count, groups):
+    X, y = blobs(count)
+    K, members = gaussian(0.5, X), np.arange(count, dtype=np.int32) % groups
+    floats = (array.astype(np.float32) for array in (K, K.diagonal(), 2 * y - 1, y - 1, y))
+    block = steps.Block(*floats, members, np.float32(1e-5), np.int32(10_000))
+    pallas = jax.jit(functools.partial(steps.pallas_loop, groups=groups, interpret=True))
+    move = np.asarray(pallas(block)[0])
+    close(move, jax.jit(functools.partial(steps.solve_block, groups=groups, pallas=False))(block)[0], 1e-3)
+    gradient = 2 * y - 1 - K @ move
+    for group in range(groups):
+        own = members == group
+        close(move[own].sum(), 0)
+        assert kkt_gap(gradient[own], move[own], y[own] - 1, y[own]) < 1e-4
+    assert pallas(block._replace(most_steps=np.int32(3)))[1] == 3
+
+
+@pytest.mark.parametrize(("rows", "classes", "traced"), [(1280, 2, False), (1700, 3, True), (120, 4, False)])
+def test_the_accelerator_plan_matches_libsvm(accelerator_plan, rows, classes, traced):
+    X, y = blobs(rows, classes=classes)
+    fit = lambda C: jk.fit_svm(jk.rbf(0.5), X, y, C=C, tol=1e-4)
+    model = (jax.jit(fit) if traced else fit)(3.0)
+    expected = libsvm(X, y, 0.5, C=3).decision_function(X[:32]) * (1 if classes == 2 else -1)
+    close(jk.decision_function(model, X[:32], pairwise=True), expected, 1e-3)
+
+
+def described(platform):
+    """From JAX 0.11, lowering Pallas for a GPU that is absent needs its description."""
+    if platform != "cuda" or jax.__version_info__ < (0, 11):
+        return contextlib.nullcontext()
+    device = jax.sharding.AbstractDevice("NVIDIA H100", None, "gpu")
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("platform", "x64"), [("cuda", False), ("cuda", True), ("tpu", False)])
+def test_a_fit_lowers_for_other_devices(accelerator_plan, monkeypatch, platform, x64, classes):
+    monkeypatch.setattr(plan, "is_recent_gpu", lambda: True)
+    X, y = blobs(1700, classes=classes)
+    fit = jax.jit(lambda X, gamma: jk.predict(jk.fit_svm(jk.rbf(gamma), X, y), X))
+    with described(platform), jax.enable_x64(x64):
+        program = fit.trace(X.astype(float), 0.5).lower(lowering_platforms=(platform,)).as_text()
+    assert ("triton" in program) == (platform == "cuda" and not x64)
