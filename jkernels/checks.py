@@ -21,6 +21,8 @@ FINITE, POSITIVE, NON_NEGATIVE, FRACTION = RANGES
 
 def as_numbers(name: str, value: Any) -> Array:
     """A NumPy array of booleans, integers or floats; a JAX array if anything in `value` is traced."""
+    if hasattr(value, "todense"):
+        raise ValueError(f"{name} is a sparse matrix. Pass {name}.todense().")
     array: Array
     if isinstance(value, jax.core.Tracer):
         array = value

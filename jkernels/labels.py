@@ -50,6 +50,8 @@ def encode(y: Any, rows: int, classes: Any = None) -> Labels:
     known = None if classes is None else _distinct("classes", _as_labels("classes", classes))[0]
     if is_traced(y):
         y = one_per_row("y", jnp.asarray(y), rows)
+        if known is not None and not _fits(known, y.dtype):
+            raise ValueError(f"A traced y of {y.dtype} cannot hold classes={known.tolist()}.")
         values = jnp.stack([y.min(), y.max()]) if known is None else jnp.asarray(known, y.dtype)
         matches = y[:, None] == values[None]
         found = values if known is None else StaticClasses(known)
@@ -149,6 +151,14 @@ def _distinct(name: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if missing:
         raise ValueError(f"{name} contains NaN, infinity or a missing label: {missing[0]}. Drop those rows.")
     return values, codes
+
+
+def _fits(labels: np.ndarray, dtype: Any) -> bool:
+    """Whether the labels stay distinct numbers in `dtype`, and keep their values but for rounding."""
+    if labels.dtype.kind not in "biuf":
+        return False
+    cast = labels.astype(dtype)
+    return len(np.unique(cast)) == len(labels) if is_float(cast) else np.array_equal(cast, labels)
 
 
 def _markable(values: Array) -> Array:

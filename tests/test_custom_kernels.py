@@ -105,6 +105,11 @@ def test_unsigned_differences_do_not_wrap(run):
     close(run(lambda rows: jk.gram(lambda x, z: abs(x - z).sum(), rows), rows), [[0, 2], [2, 0]])
 
 
+def test_a_function_may_return_a_constant_or_a_truth_value():
+    k = jk.dot_product(lambda _: 1) + (lambda x, z: 2.0) + jk.radial(lambda r: r == 0)
+    close(jk.gram(k, X), 3 + np.eye(len(X)))
+
+
 def test_warp_looks_up_integers_in_a_table():
     tokens = np.array([[0, 3], [5, 1], [2, 2]])
     k = jk.warp(jk.rbf(0.5), lambda x, table: table[x], table=X)

@@ -85,3 +85,9 @@ def test_a_class_of_no_weight_is_never_predicted(absent):
 def test_classes_may_name_some_without_rows():
     model = jk.fit_svm(k, X, y + 1, classes=range(5))
     np.testing.assert_array_equal(jk.predict(model, QUERIES), jk.predict(jk.fit_svm(k, X, y + 1), QUERIES))
+
+
+@pytest.mark.parametrize("classes", [["a", "b", "c"], [0, 1, 2.5], [0, 1, 2, 2**32]], ids=str)
+def test_classes_that_traced_labels_cannot_hold_are_refused(classes):
+    with pytest.raises(ValueError, match="cannot hold"):
+        jax.eval_shape(lambda y: jk.fit_svm(k, X, y, classes=classes), y)

@@ -101,7 +101,8 @@ class Function(Record):
         types = _types((*jaxpr.constvars, *jaxpr.invars))
         typed = [jnp.asarray(value, dtype) for value, (_, dtype) in zip(values, types, strict=True)]
         constants = len(jaxpr.constvars)
-        return jax.core.eval_jaxpr(jaxpr, typed[:constants], *typed[constants:])[0]
+        (result,) = jax.core.eval_jaxpr(jaxpr, typed[:constants], *typed[constants:])
+        return jnp.asarray(result, self.result.dtype)  # a constant comes back as a Python number
 
     def __repr__(self) -> str:
         arguments = (f"{name}={show(value)}" for name, value in (self.params | self.code.options).items())
