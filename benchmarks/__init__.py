@@ -1,0 +1,1 @@
+"""Benchmarks of jkernels beside its peers. Start with `python -m benchmarks --help`."""
