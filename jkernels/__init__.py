@@ -1,5 +1,6 @@
 """Composable kernels and fast kernel machines in JAX."""
 
+from jkernels.geometry import angle, distance, expansion, inner_product, norm, polynomial_features
 from jkernels.kernels import (
     Kernel,
     add,
@@ -29,11 +30,17 @@ from jkernels.kernels import (
     sigmoid,
     warp,
 )
+from jkernels.learners.calibration import calibrate
+from jkernels.learners.neighbors import fit_neighbors
+from jkernels.learners.one_class import fit_one_class
+from jkernels.learners.perceptron import fit_perceptron
+from jkernels.learners.ridge import fit_ridge
 from jkernels.learners.svm import fit_svm
+from jkernels.learners.svr import fit_svr
 from jkernels.matrices.gram import gram, gram_diagonal, gram_matvec
 from jkernels.matrices.validity import check_kernel
-from jkernels.model import Model
-from jkernels.prediction import decision_function, predict
+from jkernels.model import Model, Neighbors
+from jkernels.prediction import decision_function, predict, predict_proba
 from jkernels.solvers.dual import solve_dual
 from jkernels.solvers.projection import project_box_hyperplane
 from jkernels.solvers.report import ConvergenceWarning, FitInfo, Status
@@ -43,34 +50,48 @@ __all__ = [
     "FitInfo",
     "Kernel",
     "Model",
+    "Neighbors",
     "Status",
     "add",
+    "angle",
     "bspline",
+    "calibrate",
     "check_kernel",
     "chi2",
     "constant",
     "decision_function",
     "default_gamma",
+    "distance",
     "dot_product",
     "exp",
+    "expansion",
     "exponential",
+    "fit_neighbors",
+    "fit_one_class",
+    "fit_perceptron",
+    "fit_ridge",
     "fit_svm",
+    "fit_svr",
     "gram",
     "gram_diagonal",
     "gram_matvec",
+    "inner_product",
     "kernel",
     "laplacian",
     "linear",
     "matern",
     "multiply",
+    "norm",
     "normalize",
     "on_columns",
     "periodic",
     "polynomial",
+    "polynomial_features",
     "power",
     "power_series",
     "precomputed",
     "predict",
+    "predict_proba",
     "project_box_hyperplane",
     "radial",
     "rational_quadratic",

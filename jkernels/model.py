@@ -1,4 +1,4 @@
-"""The one type for every fitted kernel expansion."""
+"""What a fit returns: one type for every kernel expansion, and a small one for neighbours."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,10 +20,13 @@ class Model(Record):
     origin: Array
     support: Array  # each point's training row
     info: FitInfo
-    task: str = static()
+    task: str = static()  # "classify", "regress" or "detect"
     labels: StaticClasses | Array | None = None
     # The points that count, a row for each class in one-vs-one, padded with −1. None for all of them.
     members: Array | None = None
+    # For a fit that needed float64: the weights' further digits. Predictions are then summed in float64.
+    remainders: Array | None = None
+    calibration: Array | None = None  # a slope and an offset for each pair's log-odds
 
     @property
     def classes(self) -> Array | None:
@@ -36,7 +39,7 @@ class Model(Record):
 
     @property
     def coef(self) -> Array:
-        """Shape (points,) for one function. For one-vs-one, (points, pairs), zero outside a point's pairs."""
+        """Shape (points,) or (points, targets). For one-vs-one, (points, pairs), with many zeros."""
         if not self.one_vs_one:
             return self.weights
         first, second = class_pairs(self.weights.shape[1])
@@ -56,6 +59,25 @@ class Model(Record):
     def __repr__(self) -> str:
         classes = "" if self.classes is None else f", classes={np.shape(self.classes)[-1]}"
         return f"Model({self.task}, kernel={self.kernel}, points={self.points.shape}{classes})"
+
+
+class Neighbors(Record):
+    """A nearest-neighbour classifier: the training rows and their classes."""
+
+    kernel: Kernel
+    points: Array
+    codes: Array  # each point's place in `classes`
+    origin: Array
+    labels: StaticClasses | Array
+    valid: Array  # False if traced data was not finite
+    n_neighbors: int = static()
+
+    @property
+    def classes(self) -> Array:
+        return class_values(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Neighbors({self.n_neighbors}, kernel={self.kernel}, points={self.points.shape})"
 
 
 def class_pairs(classes: int) -> tuple[np.ndarray, np.ndarray]:

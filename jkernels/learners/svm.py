@@ -1,18 +1,22 @@
 """The support vector classifier."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jkernels.arrays import Array, bucket, namespace, pad
+from jkernels.arrays import Array, bucket, is_traced, namespace, pad
+from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
 from jkernels.labels import Labels, class_weights, encode, require_two_classes
 from jkernels.learners.training import Training, class_members, read_training, sparse_model, weights_by_row
 from jkernels.model import Model, class_pairs
 from jkernels.solvers.columns import Subset
 from jkernels.solvers.driver import Task
-from jkernels.solvers.dual import Settings, solve_many, solve_one
+from jkernels.solvers.dual import DualSolution, Settings, solve_many, solve_one
 from jkernels.solvers.problem import Dual
+from jkernels.solvers.report import FitInfo, Status
 
 
 def fit_svm(
@@ -20,7 +24,8 @@ def fit_svm(
     X: Any,
     y: Any,
     *,
-    C: Any = 1.0,
+    C: Any = None,
+    nu: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     classes: Any = None,
@@ -33,7 +38,8 @@ def fit_svm(
     """Fit a support vector classifier; with more than two classes, one for each pair.
 
     Args:
-        C: The price of a margin violation. Row i's coefficient is at most C times its weight in size.
+        C: The price of a margin violation, 1 by default. A coefficient is at most C times its row's weight.
+        nu: In place of C, the most margin violations and the fewest support vectors, as a share of rows.
         class_weight: A dict from label to weight, or "balanced" to give all classes the same total weight.
         classes: Every label, for when y is traced or lacks some.
         init: A model to start from, fitted on the same rows or on the first of them.
@@ -43,61 +49,132 @@ def fit_svm(
         memory: The working memory, in bytes.
     """
     training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT)
-    training, C = training.number("C", C)
+    if nu is None:
+        training, C = training.number("C", 1.0 if C is None else C)
+    elif C is None:
+        training, nu = training.number("nu", nu, FRACTION)
+    else:
+        raise ValueError("fit_svm takes C or nu, not both: nu takes the place of C.")
     labels = encode(y, training.rows, classes)
     weights = class_weights(class_weight, labels, training.weights)
     valid = training.valid & labels.valid & require_two_classes(labels, weights) & (weights >= 0).all()
-    fit = _fit_two if labels.count == 2 else _fit_pairs
-    return fit(
-        training._replace(valid=valid), labels, C * weights, init, Settings(tol, max_iter, solver, memory)
+    training, settings = training._replace(valid=valid), Settings(tol, max_iter, solver, memory)
+
+    form = functools.partial(_c_form, C) if nu is None else functools.partial(_nu_form, nu)
+    start = (
+        None
+        if init is None
+        else weights_by_row(init, training.rows, () if labels.count == 2 else (labels.count,))
     )
-
-
-def _dual(positive: Array, box: Array) -> Dual:
-    """In signed coefficients β = yα: maximise y·β − ½ βᵀKβ, with 0 ≤ α ≤ box and Σβ = 0."""
-    xp = namespace(positive, box)
-    signs = xp.where(positive, 1, -1).astype(box.dtype)
-    total = np.zeros((*box.shape[:-1], 1), box.dtype)
-    return Dual(signs, xp.where(positive, 0, -box), xp.where(positive, box, 0), total)
-
-
-def _fit_two(training: Training, labels: Labels, box: Array, init: Model | None, settings: Settings) -> Model:
-    start = None if init is None else weights_by_row(init, training.rows, ())
-    beta, multipliers, info = solve_one(
-        training.examples, _dual(labels.codes == 1, box), start, training.valid, settings
-    )
+    if labels.count == 2:
+        solve = functools.partial(solve_one, training.examples)
+        coef, intercept, info = form(solve, labels.codes == 1, weights, start, valid, settings)
+    else:
+        coef, intercept, info = _each_pair(form, training, labels, weights, start, settings)
+    codes = None if labels.count == 2 else labels.codes
     return sparse_model(
-        training, beta, intercept=multipliers[0], info=info, task="classify", labels=labels.classes
+        training, coef, codes, intercept=intercept, info=info, task="classify", labels=labels.classes
     )
 
 
-def _fit_pairs(
-    training: Training, labels: Labels, box: Array, init: Model | None, settings: Settings
-) -> Model:
-    """Every class is padded to the same length, so that all pairs share one compiled solver."""
-    classes, codes = labels.count, labels.codes
-    pairs = np.stack(class_pairs(classes), 1)
-    start = None if init is None else weights_by_row(init, training.rows, (classes,))
-    xp = namespace(codes, box, start, training.valid)
+_Fit = tuple[Array, Array, FitInfo]  # coefficients, intercepts and info, of one problem or of a stack
 
-    members = class_members(codes, classes)
+
+def _signed_box(positive: Array, size: Array) -> tuple[Array, Array]:
+    xp = namespace(positive, size)
+    return xp.where(positive, 0, -size), xp.where(positive, size, 0)
+
+
+def _c_form(
+    C: Array,
+    solve: Callable[..., DualSolution],
+    positive: Array,
+    weights: Array,
+    start: Array,
+    valid: Array,
+    settings: Settings,
+) -> _Fit:
+    """In signed coefficients β = yα: maximise y·β − ½ βᵀKβ, with 0 ≤ α ≤ C w and Σβ = 0."""
+    signs = namespace(positive).where(positive, 1, -1).astype(weights.dtype)
+    total = np.zeros((*weights.shape[:-1], 1), weights.dtype)
+    beta, multipliers, info = solve(
+        Dual(signs, *_signed_box(positive, C * weights), total), start, valid, settings
+    )
+    return beta, multipliers[..., 0], info
+
+
+def _nu_form(
+    nu: Array,
+    solve: Callable[..., DualSolution],
+    positive: Array,
+    weights: Array,
+    start: Array,
+    valid: Array,
+    settings: Settings,
+) -> _Fit:
+    """Minimise ½ βᵀKβ, with 0 ≤ α ≤ w and each class's Σα = ν Σw / 2; then scale the margin to 1."""
+    lo, hi = _signed_box(positive, weights)
+    xp = namespace(nu, lo)
+    most = 2 * xp.minimum(-lo.sum(-1), hi.sum(-1)) / weights.sum(-1)
+    if not is_traced(nu, most) and not nu <= most.min() * (1 + 1e-6):
+        raise ValueError(
+            f"nu={nu:g} is infeasible: twice the smaller class's share is {most.min():.4g}. Lower nu."
+        )
+    valid = valid & (nu <= most * (1 + 1e-6)).all()
+    half = nu * weights.sum(-1) / 2
+    dual = Dual(np.zeros(lo.shape, lo.dtype), lo, hi, xp.stack([-half, half], -1), positive.astype(np.int32))
+
+    # The gap grows with the scaling, so a narrow margin needs a second solve to a finer tolerance.
+    beta, multipliers, first = solve(
+        dual, np.zeros(lo.shape, lo.dtype) if start is None else start, valid, settings
+    )
+    narrowest = (multipliers[..., 0] - multipliers[..., 1]).min() / 2
+    tol = settings.tol * (0.8 * narrowest).clip(1e-3, 1)
+    beta, multipliers, info = solve(dual, beta, valid, settings._replace(tol=tol))
+    margin = (multipliers[..., 0] - multipliers[..., 1]) / 2
+    wide = margin.min() > 10 * tol
+    if not is_traced(wide) and not wide:
+        raise ValueError(
+            f"With nu={nu:g} the classes overlap too much to leave a margin. Raise nu, or use C."
+        )
+    xp = namespace(margin)
+    status = xp.where(wide, info.status, Status.INVALID.value).astype(np.int32)
+    info = FitInfo(
+        info.converged & wide,
+        first.iterations + info.iterations,
+        status,
+        info.gap / margin.min(),
+        info.objective,
+    )
+    margin = margin * xp.where(wide, 1, np.nan).astype(margin.dtype)
+    return beta / margin[..., None], multipliers.sum(-1) / 2 / margin, info
+
+
+def _each_pair(
+    form: Callable[..., _Fit],
+    training: Training,
+    labels: Labels,
+    weights: Array,
+    start: Array,
+    settings: Settings,
+) -> _Fit:
+    """Every class is padded to the same length, so that all pairs share one compiled solver."""
+    pairs, members = np.stack(class_pairs(labels.count), 1), class_members(labels.codes, labels.count)
     members = pad(members.T, height := bucket(members.shape[1]), -1).T
     real, rows = members[pairs] >= 0, members[pairs].clip(0)  # shape (pairs, 2, height)
 
-    def by_variable(values: Array) -> Array:
-        return xp.where(real, values, 0).reshape(len(pairs), -1)
+    def by_variable(values: Array, *columns: Array) -> Array:
+        xp = namespace(values, rows)
+        return xp.where(real, xp.asarray(values)[rows, *columns], 0).reshape(len(pairs), -1)
+
+    def solve(dual: Dual, start: Array, valid: Array, settings: Settings) -> DualSolution:
+        tasks = Task(dual, Subset(pairs, rows), start, namespace(valid).broadcast_to(valid, len(pairs)))
+        return solve_many(training.examples, tasks, labels.count, settings)
 
     positive = np.broadcast_to(np.arange(2 * height) >= height, (len(pairs), 2 * height))
-    start = None if start is None else by_variable(xp.asarray(start)[rows, pairs[:, ::-1, None]])
-    dual = _dual(positive, by_variable(xp.asarray(box)[rows]))
-    tasks = Task(dual, Subset(pairs, rows), start, xp.broadcast_to(training.valid, len(pairs)))
-    beta, multipliers, info = solve_many(training.examples, tasks, classes, settings)
-
-    weights = _by_opponent(beta.reshape(rows.shape), pairs, members, training.rows)
-    intercept = multipliers[:, 0]
-    return sparse_model(
-        training, weights, codes, intercept=intercept, info=info, task="classify", labels=labels.classes
-    )
+    start = None if start is None else by_variable(start, pairs[:, ::-1, None])
+    beta, intercepts, info = form(solve, positive, by_variable(weights), start, training.valid, settings)
+    return _by_opponent(beta.reshape(rows.shape), pairs, members, training.rows), intercepts, info
 
 
 def _by_opponent(beta: Array, pairs: Array, members: Array, rows: int) -> Array:

@@ -5,9 +5,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jkernels.arrays import Array, is_traced, namespace
-from jkernels.checks import NON_NEGATIVE, POSITIVE, RANGES, parameter, row_weights
+from jkernels.checks import (
+    NON_NEGATIVE,
+    POSITIVE,
+    RANGES,
+    as_numbers,
+    one_per_row,
+    parameter,
+    require_finite,
+    row_weights,
+)
 from jkernels.kernels.base import Shift
 from jkernels.kernels.examples import Examples, read_examples
 from jkernels.model import Model
@@ -37,6 +47,25 @@ def read_training(k: Any, X: Any, sample_weight: Any, tolerated: Shift) -> Train
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = row_weights(sample_weight, rows).astype(examples.dtype)
     return Training(examples, weights, RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any())
+
+
+def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, Array, Array]:
+    """Regression targets in the working type, less an offset that is removed in their own precision."""
+    y, dtype = as_numbers("y", y), training.examples.dtype
+    if y.ndim not in (1, 2) or len(y) != training.rows or not y.size:
+        one_per_row("y", y, training.rows)
+    require_finite("y", y)
+    y = y.astype(dtype if is_traced(y) else np.float64)
+    offset = np.zeros(y.shape[1:], dtype)
+    if centred:  # any constant will do, since the intercept takes it up
+        offset = lax.stop_gradient(y.mean(0)) if is_traced(y) else np.median(y, 0).astype(dtype)
+    targets = (y - offset[None]).astype(dtype)
+    require_finite(f"y, as {dtype},", targets)
+    return (
+        training._replace(valid=training.valid & namespace(targets).isfinite(targets).all()),
+        targets,
+        offset,
+    )
 
 
 def sparse_model(training: Training, weights: Array, codes: Array | None = None, **fields: Any) -> Model:

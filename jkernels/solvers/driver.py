@@ -10,21 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, cast_floats, is_eager, length, split, take
+from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_traced, length, split, take
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.solvers import blocks, full
 from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
-from jkernels.solvers.problem import Dual, Iterate, feasible_near, kkt_gap, multipliers, objective
+from jkernels.solvers.problem import Dual, Iterate, anchors, feasible_near, kkt_gap, objective
 from jkernels.solvers.report import FitInfo, Status
 
 _SECONDS_PER_CALL = 0.25  # Ctrl-C takes effect between compiled calls
 _FOREVER = np.int32(2**31 - 1)
 
 
-class DualSolution(NamedTuple):
+class Outcome(NamedTuple):
     beta: Array
-    multipliers: Array  # one per group; an SVM's intercept
+    multipliers: Array
+    anchors: Array
     info: FitInfo
 
 
@@ -47,25 +48,27 @@ class Shared(NamedTuple):
 
 def solve_stack(
     shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int
-) -> DualSolution:
+) -> Outcome:
     """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
     rows, dtype = length(shared.gram.data), shared.gram.data.dtype
     parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
     shape = Shape(*tasks.dual.lo.shape, height, parts, features, dtype.itemsize)  # type: ignore[call-arg]
+    if is_traced(shared, tasks):  # under `grad` alone, this leaves plain values
+        shared, tasks = lax.stop_gradient((shared, tasks))
     eager = is_eager(shared, tasks)
     plan = make_plan(solver, shape, memory, eager)
     cache = (plan.slots, height, classes * rows, dtype) if plan.slots else None
     if eager:
-        return _solve_in_pieces(shared, tasks, plan, cache)
-    return _solve_at_once(*lax.stop_gradient((shared, tasks)), plan, cache)
+        return _solve_in_pieces(shared, jax.device_get(tasks), plan, cache)
+    return _solve_at_once(shared, tasks, plan, cache)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> DualSolution:
+def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> Outcome:
     # Under the user's `vmap` fits run in turn: each stops when it is done, and one cache is alive.
     @jax.custom_batching.sequential_vmap
-    def solve(shared: Shared, tasks: Task) -> DualSolution:
-        def solve_batch(cache: ColumnCache | None, batch: Task) -> tuple[ColumnCache | None, DualSolution]:
+    def solve(shared: Shared, tasks: Task) -> Outcome:
+        def solve_batch(cache: ColumnCache | None, batch: Task) -> tuple[ColumnCache | None, Outcome]:
             state = _begin(shared, batch, plan)
             _, cache, solution = _advance(shared, batch, state, cache, _FOREVER, plan)
             return cache, solution
@@ -77,7 +80,7 @@ def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) ->
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: length(tasks)], solve(shared, tasks))
 
 
-def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> DualSolution:
+def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> Outcome:
     """The same rounds, in calls short enough to interrupt. Where the calls end changes no result."""
     batches, solutions = split(tasks, plan.batch), []
     rounds = max(2**18 // (plan.batch * tasks.dual.lo.shape[1]), 1)
@@ -123,10 +126,10 @@ def _begin(shared: Shared, batch: Task, plan: Plan) -> Iterate:
 @functools.partial(jax.jit, static_argnames="plan", donate_argnames=("states", "cache"))
 def _advance(
     shared: Shared, batch: Task, states: Iterate, cache: ColumnCache | None, rounds: Array, plan: Plan
-) -> tuple[Iterate, ColumnCache | None, DualSolution]:
+) -> tuple[Iterate, ColumnCache | None, Outcome]:
     """At most `rounds` more rounds. Only a batch of one has a cache."""
 
-    def advance(task: Task, state: Iterate) -> tuple[Iterate, DualSolution]:
+    def advance(task: Task, state: Iterate) -> tuple[Iterate, Outcome]:
         nonlocal cache
         dual, first_round = cast_floats(task.dual, jnp.float64), state.rounds
 
@@ -154,7 +157,7 @@ def _side_by_side(function: Callable[..., PyTree], plan: Plan) -> Callable[..., 
     return lambda *batch: jax.tree.map(lambda leaf: leaf[None], function(*take(batch, 0)))
 
 
-def _conclude(dual: Dual, state: Iterate, tol: Array) -> DualSolution:
+def _conclude(dual: Dual, state: Iterate, tol: Array) -> Outcome:
     beta, gradient = state.beta, state.gradient
     gap = kkt_gap(dual, beta, gradient)
     status = jnp.where(state.stalled, int(Status.STALLED), int(Status.MAX_ITER))
@@ -162,7 +165,7 @@ def _conclude(dual: Dual, state: Iterate, tol: Array) -> DualSolution:
         jnp.isnan(gap), int(Status.INVALID), jnp.where(gap <= tol, int(Status.CONVERGED), status)
     )
     info = FitInfo(gap <= tol, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
-    beta, intercepts = (
-        jnp.where(jnp.isnan(gap), jnp.nan, x) for x in (beta, multipliers(dual, beta, gradient))
+    weights = jnp.where(jnp.isnan(gap), jnp.nan, anchors(dual, beta, gradient))
+    return Outcome(
+        jnp.where(jnp.isnan(gap), jnp.nan, beta), dual.group_sums(weights * gradient), weights, info
     )
-    return DualSolution(beta, intercepts, info)

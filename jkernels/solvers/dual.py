@@ -16,13 +16,20 @@ from jkernels.matrices.gram import UNDEFINED
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.sparsity import compress
 from jkernels.solvers.columns import Gram
-from jkernels.solvers.driver import DualSolution, Shared, Task, solve_stack
+from jkernels.solvers.driver import Shared, Task, solve_stack
+from jkernels.solvers.dual_derivative import differentiable
 from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
 from jkernels.solvers.report import FitInfo, Status, warn_unconverged
 
 _LARGE = 4096  # rows, from which it pays to look for zeros and repeats
+
+
+class DualSolution(NamedTuple):
+    beta: Array
+    multipliers: Array  # one per group; an SVM's intercept
+    info: FitInfo
 
 
 class Settings(NamedTuple):
@@ -32,6 +39,7 @@ class Settings(NamedTuple):
     max_iter: int | None = None
     solver: str = "block"
     memory: int | None = None
+    zeros_stay: bool = True  # a bound of 0 has no derivative, so only support vectors need one
 
 
 def solve_dual(
@@ -58,7 +66,7 @@ def solve_dual(
     """
     examples = read_examples(k, X=X)
     available, dtype = len(examples.sets[0]), examples.dtype
-    rows = None if rows is None else _indices("rows", rows, available)
+    rows = None if rows is None else read_indices("rows", rows, available)
     count = available if rows is None else len(rows)
     if not count:
         raise ValueError("solve_dual got no variables. X, and rows if given, must not be empty.")
@@ -71,7 +79,7 @@ def solve_dual(
         total = total * np.ones(int(np.max(groups)) + 1, dtype)
     total = namespace(total).asarray(total, dtype).reshape(-1)
     if groups is not None:
-        groups = per_variable("groups", _indices("groups", groups, len(total)), count, np.int32)
+        groups = per_variable("groups", read_indices("groups", groups, len(total)), count, np.int32)
     elif len(total) != 1:
         raise ValueError(f"total has {len(total)} entries but there is one group. Pass groups= too.")
 
@@ -84,7 +92,7 @@ def solve_dual(
         Dual(linear, lo, hi, total, groups, rows),
         start,
         valid,
-        Settings(tol, max_iter, solver, memory),
+        Settings(tol, max_iter, solver, memory, zeros_stay=False),
     )
 
 
@@ -134,8 +142,11 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     tasks = cast_floats(tasks, dtype)
     if is_traced(X):
         tasks = tasks._replace(valid=tasks.valid & jnp.isfinite(X).all())
-    beta, multipliers, each = solve_stack(shared, tasks, classes, math.prod(X.shape[1:]), solver, memory)
+    outcomes = solve_stack(shared, tasks, classes, math.prod(X.shape[1:]), solver, memory)
+    if is_traced(outcomes, kernel, data, tasks):
+        outcomes = differentiable(kernel, data, tasks, outcomes, settings.zeros_stay, memory)
 
+    beta, multipliers, _, each = outcomes
     xp = namespace(each)
     steps = xp.minimum(each.iterations, (2**31 - 1) // len(beta)).sum(dtype=np.int32)
     info = FitInfo(each.converged.all(), steps, each.status.max(), each.gap.max(), each.objective.sum())
@@ -156,7 +167,7 @@ def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:
         warn_unconverged(f"The fit stalled {shortfall} Raise tol, scale the features, or use 64-bit mode.")
 
 
-def _indices(name: str, values: Any, limit: int) -> Array:
+def read_indices(name: str, values: Any, limit: int) -> Array:
     indices = as_numbers(name, values)
     if indices.ndim != 1 or is_float(indices):
         raise ValueError(

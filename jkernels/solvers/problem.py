@@ -83,12 +83,19 @@ def middle(highest: Array, lowest: Array) -> Array:
     return jnp.where(exists, ends, 0).sum(0) / jnp.maximum(exists.sum(0, dtype=ends.dtype), 1)
 
 
-def multipliers(dual: Dual, beta: Array, gradient: Array) -> Array:
-    """The mean gradient of each group's free variables; with none, the middle of the range allowed."""
-    free = dual.is_free(beta).astype(gradient.dtype)
-    count = dual.group_sums(free)
-    mean = dual.group_sums(free * gradient) / jnp.maximum(count, 1)
-    return jnp.where(count > 0, mean, middle(*extremes(dual, beta, gradient)))
+def anchors(dual: Dual, beta: Array, gradient: Array) -> Array:
+    """The weights that average a group's gradient to its multiplier.
+
+    They fall evenly on the free variables; with none, on the two ends of the range that is allowed.
+    """
+
+    def evenly(chosen: Array) -> Array:
+        return chosen / dual.spread(jnp.maximum(dual.group_sums(chosen), 0.5))
+
+    highest, lowest = map(dual.spread, extremes(dual, beta, gradient))
+    ends = (beta < dual.hi) & (gradient == highest), (beta > dual.lo) & (gradient == lowest)
+    free, upper, lower = (evenly(mask.astype(gradient.dtype)) for mask in (dual.is_free(beta), *ends))
+    return jnp.where(dual.spread(dual.group_sums(free)) > 0, free, evenly(upper + lower))
 
 
 def objective(dual: Dual, beta: Array, gradient: Array) -> Array:

@@ -6,6 +6,8 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import jax.numpy as jnp
+
 from jkernels.arrays import Array
 
 
@@ -26,6 +28,14 @@ class FitInfo(NamedTuple):
     status: Array
     gap: Array = None
     objective: Array = None
+
+
+def report(converged: Array, iterations: Array, valid: Array) -> FitInfo:
+    """The info of a fit that can only converge, reach its cap, or be invalid."""
+    status = jnp.where(
+        valid, jnp.where(converged, Status.CONVERGED.value, Status.MAX_ITER.value), Status.INVALID.value
+    )
+    return FitInfo(converged & valid, jnp.asarray(iterations, jnp.int32), status.astype(jnp.int32))
 
 
 class ConvergenceWarning(UserWarning):

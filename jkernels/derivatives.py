@@ -1,0 +1,102 @@
+"""Ways to give a value a derivative that does not come from the code that computed it."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_float, is_traced
+
+
+def with_derivative_of(function: Callable[..., PyTree], value: PyTree, *inputs: PyTree) -> PyTree:
+    """`value`, which stands for `function(*inputs)` and is differentiated as that."""
+    return _stand_in(function, lax.stop_gradient(value), inputs) if is_traced(inputs) else value
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stand_in(function: Callable[..., PyTree], value: PyTree, inputs: PyTree) -> PyTree:
+    return value
+
+
+@functools.partial(_stand_in.defjvp, symbolic_zeros=True)
+def _stand_in_tangent(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
+    return _stand_in(function, *primals), _tangent(lambda inputs: function(*inputs), primals[1], tangents[1])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def root_of(
+    residual: Callable[..., PyTree], solve: Callable[..., PyTree], root: PyTree, inputs: PyTree
+) -> PyTree:
+    """`root`, differentiated as the solution of residual(inputs, root) = 0.
+
+    The residual's Jacobian in `root` is symmetric, and `solve(inputs, right_side)` inverts it.
+    """
+    return root
+
+
+@functools.partial(root_of.defjvp, symbolic_zeros=True)
+def _root_tangent(
+    residual: Callable[..., PyTree], solve: Callable[..., PyTree], primals: PyTree, tangents: PyTree
+) -> PyTree:
+    root, inputs = root_of(residual, solve, *primals), primals[1]
+    push = _tangent(lambda inputs: residual(inputs, root), inputs, tangents[1])
+    jacobian = lambda step: jax.jvp(functools.partial(residual, inputs), (root,), (step,))[1]
+    fixed = lax.stop_gradient(inputs)
+    step = lax.custom_linear_solve(jacobian, push, lambda _, right: solve(fixed, right), symmetric=True)
+    return root, jax.tree.map(jnp.negative, step)
+
+
+def _tangent(function: Callable[[PyTree], PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
+    """A JVP in only the leaves that move: a zero tangent for X would still cost its matrix products."""
+    leaves, tree = jax.tree.leaves(primals), jax.tree.structure(primals)
+    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not isinstance(t, SymbolicZero)}
+    moving = {i: tangent for i, tangent in moving.items() if is_float(leaves[i])}
+
+    def of_moving(values: dict[int, Array]) -> PyTree:
+        return function(jax.tree.unflatten(tree, [values.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
+
+
+def trusted_if(trusted: Array, value: PyTree) -> PyTree:
+    """`value`, whose derivative is NaN unless `trusted`."""
+
+    def poisoned(trusted: Array, value: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf * jnp.where(trusted, 1, jnp.nan).astype(leaf.dtype), value)
+
+    return with_derivative_of(poisoned, value, trusted, value)
+
+
+def without_derivative(value: Array, *inputs: PyTree) -> Array:
+    """`value`, whose derivative in any of `inputs` is NaN, so that it cannot pass for 0."""
+
+    def poisoned(value: Array, *inputs: PyTree) -> Array:
+        return value + jnp.nan * sum(leaf.sum() for leaf in jax.tree.leaves(inputs) if is_float(leaf))
+
+    return with_derivative_of(poisoned, value, lax.stop_gradient(value), *inputs)
+
+
+def in_float64(function: Callable[..., PyTree], *inputs: PyTree, keeping: tuple[PyTree, ...] = ()) -> PyTree:
+    """`function` on float64 copies of `inputs`, then on `keeping` as it is, whatever JAX's mode.
+
+    It must cast its own results back. A transformation from outside would rebuild the float64 operations
+    in 32-bit mode, so none reaches them: there is no derivative, and `vmap` runs its members in turn.
+    """
+
+    def run(inputs: PyTree, keeping: PyTree) -> PyTree:
+        with jax.enable_x64():
+            return function(*cast_floats(inputs, np.float64), *keeping)
+
+    if is_eager(inputs, keeping):
+        return run(inputs, keeping)
+    return jax.custom_batching.sequential_vmap(run)(*lax.stop_gradient((inputs, keeping)))
+
+
+def precisely(function: Callable[..., Array], dtype: np.dtype, *inputs: PyTree) -> Array:
+    """`function(dtype, *inputs)`, with its value from float64 and its derivative from `dtype`."""
+    value = in_float64(lambda *inputs: function(np.dtype(np.float64), *inputs).astype(dtype), *inputs)
+    return with_derivative_of(functools.partial(function, dtype), value, *inputs)

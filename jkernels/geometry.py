@@ -1,0 +1,170 @@
+"""Lengths and angles in a kernel's feature space, of examples and of functions."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, float_dtype, is_traced, namespace, vanishing_root
+from jkernels.checks import NON_NEGATIVE, as_numbers, parameter, require_finite, whole_number
+from jkernels.derivatives import precisely
+from jkernels.kernels import Kernel, linear, normalize
+from jkernels.kernels.combinators import squared_feature_distance
+from jkernels.kernels.examples import convert, read_examples, read_pair, read_rows
+from jkernels.kernels.pair import Pair, per_feature
+from jkernels.kernels.stationary import read_gamma
+from jkernels.matrices.budget import read_memory
+from jkernels.matrices.prepared import prepare
+from jkernels.matrices.products import product
+from jkernels.model import Model
+from jkernels.solvers.report import FitInfo
+
+MOST_FEATURES = 10**6
+MOST_FEATURE_ENTRIES = 2**30
+
+
+def distance(k: Any, x: Any, z: Any) -> Array:
+    """‖φ(x) − φ(z)‖ = √(k(x, x) − 2 k(x, z) + k(z, z))."""
+    kernel, pair = read_pair(k, x, z)
+    return vanishing_root(jnp.maximum(_squared_distance(kernel, pair.x, pair.z, pair.dtype), 0))
+
+
+def angle(k: Any, x: Any, z: Any) -> Array:
+    """The angle between φ(x) and φ(z), in radians; π / 2 if either is zero."""
+    kernel, pair = read_pair(normalize(k), x, z)
+    # Half the chord's arcsine keeps the digits of a small angle, which an arccosine loses.
+    versine = jnp.clip(_versine(kernel, pair.x, pair.z, pair.dtype), 0, 2)
+    return 2 * jnp.arctan2(vanishing_root(versine), vanishing_root(2 - versine))
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _squared_distance(kernel: Kernel, x: Array, z: Array, dtype: Any) -> Array:
+    return precisely(
+        lambda dtype, kernel, x, z: squared_feature_distance(kernel, Pair(x, z, dtype)), dtype, kernel, x, z
+    )
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _versine(kernel: Kernel, x: Array, z: Array, dtype: Any) -> Array:
+    return precisely(lambda dtype, kernel, x, z: 1 - kernel.evaluate(Pair(x, z, dtype)), dtype, kernel, x, z)
+
+
+def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
+    """The function f(x) = Σᵢ coefᵢ k(x, pointsᵢ) + intercept, as a model."""
+    kernel, _, origin = read_examples(k, points=points)
+    points, coef = read_rows(kernel, "points", points), as_numbers("coef", coef)
+    if coef.ndim not in (1, 2) or len(coef) != len(points):
+        raise ValueError(
+            f"coef has shape {coef.shape}, but there are {len(points)} points. Pass one for each."
+        )
+    require_finite("coef", coef)
+    # Expansions can meet only if they share an origin, so one is kept only where a cast would lose digits.
+    wide = not is_traced(points) and points.dtype.itemsize > origin.dtype.itemsize
+    origin = np.where(abs(origin) > 1e4, origin, 0) if wide else np.zeros(origin.shape, origin.dtype)
+    kernel, (points,), _ = convert(kernel, [points], origin)
+    intercept = parameter("intercept", intercept, scalar=coef.ndim == 1)
+    intercept = namespace(intercept).full(coef.shape[1:], intercept, origin.dtype)
+    info = FitInfo(np.True_, np.int32(0), np.int32(0))
+    support = np.arange(len(points), dtype=np.int32)
+    return jax.device_put(
+        Model(kernel, points.copy(), coef.astype(origin.dtype), intercept, origin, support, info, "regress")
+    )
+
+
+def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
+    """⟨f, g⟩ = Σᵢⱼ f.coefᵢ g.coefⱼ k(f.pointsᵢ, g.pointsⱼ), without the intercepts.
+
+    With several targets or pairs of classes, there is one result for each.
+    """
+    if not isinstance(f, Model) or not isinstance(g, Model):
+        raise TypeError(
+            "inner_product takes two kernel expansions: fitted models, or results of expansion()."
+        )
+    if f.coef.shape[1:] != g.coef.shape[1:] and f.coef.ndim == g.coef.ndim:
+        raise ValueError(
+            f"The expansions have different numbers of outputs: {f.coef.shape[1]} and {g.coef.shape[1]}."
+        )
+    points = [f.points, g.points]
+    same = _require_same("kernels", f.kernel, g.kernel) & _require_same("origins", f.origin, g.origin)
+    if not all(map(len, points)):
+        return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), f.origin.dtype)
+    digits = [
+        model.coef[None]
+        if model.remainders is None
+        else jnp.concatenate([model.coef[None], model.remainders])
+        for model in (f, g)
+    ]
+    return jnp.where(same, _inner_product(f.kernel, points, digits, read_memory(memory)), jnp.nan)
+
+
+def norm(f: Model, *, memory: int | None = None) -> Array:
+    """‖f‖ = √⟨f, f⟩. An SVM's margin is 1 / ‖f‖."""
+    return vanishing_root(jnp.maximum(inner_product(f, f, memory=memory), 0))
+
+
+@functools.partial(jax.jit, static_argnames="memory")
+def _inner_product(kernel: Kernel, points: list[Array], digits: list[Array], memory: int) -> Array:
+    def evaluate(dtype: Any, kernel: Kernel, points: list[Array], digits: list[Array]) -> Array:
+        rows, columns = (prepare(kernel, side, points[1], dtype, memory) for side in points)
+        left, right = (parts.sum(0).reshape(parts.shape[1], -1) for parts in digits)
+        return (
+            (left * product(kernel, rows, columns, right, memory))
+            .sum(0)
+            .reshape(max(parts.shape[2:] for parts in digits))
+        )
+
+    return precisely(evaluate, digits[0].dtype, kernel, points, digits)
+
+
+def _require_same(what: str, left: Any, right: Any) -> Array:
+    ours, theirs = jax.tree.leaves(left), jax.tree.leaves(right)
+    forms = [(jax.tree.structure(side), list(map(np.shape, jax.tree.leaves(side)))) for side in (left, right)]
+    same: Array = forms[0] == forms[1]
+    for a, b in zip(ours, theirs, strict=True) if same else ():
+        same &= namespace(a, b).array_equal(a, b)
+    if not is_traced(same) and not same:
+        raise ValueError(
+            f"The expansions have different {what}, {left} and {right}, so they have no inner product."
+        )
+    return same
+
+
+def polynomial_features(X: Any, degree: int, gamma: Any = 1.0, coef0: Any = 1.0) -> Array:
+    """The explicit map φ with φ(x)·φ(z) = (γ x·z + coef0)^degree: all monomials, with multinomial weights.
+
+    They come by rising degree. With a concrete `coef0` of 0, only those of full degree are made.
+    """
+    X, degree = read_rows(linear(), "X", X), whole_number("degree", degree)
+    gamma, coef0 = read_gamma(gamma), parameter("coef0", coef0, NON_NEGATIVE)
+    first, width = int(not is_traced(coef0) and coef0 == 0), math.prod(X.shape[1:])
+    count = math.comb(width - first + degree, degree) if min(width, degree) <= 64 else math.inf
+    if count * max(degree, 8) > 8 * MOST_FEATURES or count * len(X) > MOST_FEATURE_ENTRIES:
+        raise ValueError(
+            f"Degree {degree} on {len(X):,} rows of {width} features is past the limit of "
+            f"{MOST_FEATURES:,} monomials (fewer above degree 8) or {MOST_FEATURE_ENTRIES:,} entries. "
+            f"Use the kernel polynomial({degree}) itself."
+        )
+    monomials = list(itertools.combinations_with_replacement(range(first, width + 1), degree))
+    factors = np.array(monomials, np.int32).reshape(len(monomials), degree)
+    # The multinomial coefficient grows by (factors so far) / (repeats of the last one so far).
+    weights, repeats = np.ones(len(factors)), np.zeros(len(factors))
+    for place in range(degree):
+        repeats = np.where(factors[:, place] == factors[:, max(place - 1, 0)], repeats + 1, 1)
+        weights *= np.sqrt((place + 1) / repeats)
+    dtype = float_dtype(X)
+    return _monomials(
+        X.astype(dtype), factors, weights.astype(dtype), jnp.asarray(gamma, dtype), jnp.asarray(coef0, dtype)
+    )
+
+
+@jax.jit
+def _monomials(X: Array, factors: Array, weights: Array, gamma: Array, coef0: Array) -> Array:
+    def one(x: Array) -> Array:
+        extended = jnp.append(vanishing_root(coef0), x * vanishing_root(per_feature(gamma, x)))
+        return functools.reduce(lambda total, factor: total * extended[factor], factors.T, weights)
+
+    return jax.vmap(one)(X)

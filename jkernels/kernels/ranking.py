@@ -1,0 +1,90 @@
+"""Ordering points by their distance in feature space.
+
+d² = k(x, x) − 2 k(x, z) + k(z, z) rounds to a constant for far points of a Gaussian, so where the kernel
+falls with a distance of its own, that distance gives the order.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jkernels.arrays import Array, vanishing_root
+from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.combinators import (
+    Exp,
+    Normalize,
+    Power,
+    PowerSeries,
+    Product,
+    Scale,
+    Sum,
+    squared_feature_distance,
+)
+from jkernels.kernels.custom import CustomRadial
+from jkernels.kernels.pair import Pair
+from jkernels.kernels.stationary import Constant, Radial, Stationary
+from jkernels.kernels.transforms import Transformed
+
+
+def ranking(kernel: Kernel) -> Kernel:
+    """A function of two examples that orders them as the kernel's distance does."""
+    if isinstance(kernel, Transformed):
+        return kernel.replace(kernel=ranking(kernel.kernel))
+    if isinstance(kernel, Normalize) and (closed_form := kernel.kernel.normalized()) is not None:
+        return ranking(closed_form)
+    if kernel.shift is not Shift.CHANGES_NOTHING:
+        return _FeatureDistance(kernel)
+    if isinstance(kernel, Scale | Exp | Normalize):
+        return ranking(kernel.kernel)
+    parts = _radial_parts(kernel)
+    isotropic = parts is not None and all(jnp.ndim(leaf) == 0 for leaf in jax.tree.leaves(parts))
+    if parts and (len(parts) == 1 or (isotropic and len({getattr(part, "norm", 2) for part in parts}) == 1)):
+        return _OwnDistance(kernel, parts)
+    return _Unlikeness(kernel)
+
+
+def _radial_parts(kernel: Kernel) -> list[Radial] | None:
+    """The radial kernels that this one is an increasing function of, if it is of nothing else."""
+    if isinstance(kernel, Radial | Constant):
+        return [kernel] if isinstance(kernel, Radial) else []
+    if not isinstance(kernel, Sum | Product | Scale | Power | PowerSeries | Exp | Normalize):
+        return None
+    found = [_radial_parts(part) for part in kernel.parts().values()]
+    return None if None in found else [radial for radials in found for radial in radials or []]
+
+
+class _OwnDistance(Stationary):
+    kernel: Kernel
+    radials: list[Radial]
+
+    def evaluate(self, pair: Pair) -> Array:
+        # The root makes the matrix layer keep the digits of short distances.
+        distance = self.radials[0].of_distance(vanishing_root, pair)
+        if not (custom := [part for part in self.radials if isinstance(part, CustomRadial)]):
+            return distance
+        # A user's profile need not fall. Look at it across all scales.
+        scales = jnp.geomspace(1e-8, 1e8, 2048, dtype=pair.dtype)
+        values = jnp.stack([jax.vmap(part.profile)(scales) for part in custom])
+        falls = ~(jnp.diff(values) > 1e-6 * abs(values[:, :1])).any()
+        return jnp.where(falls, distance, -self.kernel.evaluate(pair))
+
+
+class _Unlikeness(Stationary):
+    """With a constant diagonal, −k gives the order, and keeps digits that d² would round away."""
+
+    kernel: Kernel
+
+    def evaluate(self, pair: Pair) -> Array:
+        return -self.kernel.evaluate(pair)
+
+
+class _FeatureDistance(Kernel):
+    kernel: Kernel
+
+    @property
+    def shift(self) -> Shift:
+        """Distances of a linear kernel come from differences, so they may be centred."""
+        return Shift.CHANGES_NOTHING if self.kernel.shift else Shift.CHANGES_THE_FIT
+
+    def evaluate(self, pair: Pair) -> Array:
+        square = squared_feature_distance(self.kernel, pair)
+        return jnp.sign(square) * jnp.sqrt(abs(square))

@@ -1,0 +1,150 @@
+"""The kernel perceptron, in its dual form."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, is_traced, namespace
+from jkernels.checks import whole_number
+from jkernels.derivatives import in_float64
+from jkernels.kernels.base import Shift
+from jkernels.kernels.custom import as_kernel
+from jkernels.kernels.examples import read_queries
+from jkernels.labels import Labels, encode, require_two_classes
+from jkernels.learners.training import Training, read_training, sparse_model
+from jkernels.matrices.budget import read_memory
+from jkernels.matrices.gram import UNDEFINED
+from jkernels.matrices.prepared import prepare
+from jkernels.model import Model, class_pairs
+from jkernels.prediction import decision_function
+from jkernels.solvers.mistakes import Course, Progress, train
+from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
+
+
+def fit_perceptron(
+    k: Any,
+    X: Any,
+    y: Any,
+    *,
+    eta: Any = 1.0,
+    max_epochs: int = 100,
+    fit_intercept: bool = True,
+    average: bool = False,
+    key: Array | None = None,
+    sample_weight: Any = None,
+    classes: Any = None,
+    init: Model | None = None,
+    memory: int | None = None,
+) -> Model:
+    """Go through the rows, and on each mistake (y f(x) ≤ 0) add η y to that row's coefficient.
+
+    It stops after a clean pass (`info.converged`) or at `max_epochs`. Many classes get a perceptron per pair.
+
+    Args:
+        fit_intercept: Whether to add a homogeneous coordinate, which is the kernel k + 1.
+        average: Return the mean of the models after each row visited, which copes better with noise.
+        key: A JAX random key, to shuffle each pass. Without one the rows go in order.
+        sample_weight: Scales each row's η.
+        init: A classifier to continue from. X holds new rows; the old points stay, with `support` −1.
+    """
+    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING)
+    training, eta = training.number("eta", eta)
+    if init is None:
+        labels = encode(y, training.rows, classes)
+        training = training._replace(valid=training.valid & require_two_classes(labels, training.weights))
+        decisions = np.zeros((training.rows, labels.count * (labels.count - 1) // 2), np.float32)
+    else:
+        if not isinstance(init, Model) or init.task != "classify" or is_traced(init.classes):
+            raise ValueError(
+                f"init must be a classifier, fitted with concrete labels or classes=; got {init}."
+            )
+        init = init.replace(kernel=as_kernel(k), calibration=None)
+        training = training._replace(examples=read_queries(init.kernel, X, init.points, init.origin))
+        labels = encode(y, training.rows, init.classes)
+        decisions = decision_function(init, X, pairwise=True, memory=memory).reshape(training.rows, -1)
+
+    kernel, (X,), origin = training.examples
+    memory, max_epochs = read_memory(memory), whole_number("max_epochs", max_epochs, 1)
+    data = prepare(kernel, X, X, origin.dtype, memory)
+    course = Course(
+        kernel,
+        data,
+        labels.codes,
+        eta * training.weights,
+        np.float32(fit_intercept),
+        key,
+        np.int32(max_epochs),
+    )
+    valid = training.valid & labels.valid & namespace(X).isfinite(X).all()
+    learn = functools.partial(_learn, labels.count, bool(average), memory)
+    weights, intercept, info = in_float64(learn, decisions, keeping=(course, valid))
+    if not is_traced(info):
+        weights, intercept, info = jax.device_get((weights, intercept, info))
+        if info.status == Status.INVALID:
+            raise ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
+        if not info.converged:
+            warn_unconverged(
+                f"The perceptron still made mistakes in pass {max_epochs}. Raise max_epochs, or use fit_svm."
+            )
+    fields = {"intercept": intercept, "info": info, "task": "classify", "labels": labels.classes}
+    if init is not None:
+        return _continued(init, training, labels, weights, fields)
+    return sparse_model(training, weights, None if labels.count == 2 else labels.codes, **fields)
+
+
+def _learn(
+    classes: int, average: bool, memory: int, decisions: Array, course: Course, valid: Array
+) -> tuple[Array, Array, FitInfo]:
+    course, margins = _start(course, decisions, classes)
+    return _finish(course, train(course, margins, memory), valid, average)
+
+
+def _signs(codes: Array, classes: int) -> Array:
+    """+1 where a row's class is the later one of its pair with each class."""
+    return jnp.where(codes[:, None] > jnp.arange(classes, dtype=codes.dtype)[None], 1.0, -1.0)
+
+
+@functools.partial(jax.jit, static_argnames="classes")
+def _start(course: Course, decisions: Array, classes: int) -> tuple[Course, Array]:
+    first, second = class_pairs(classes)
+    pair_of = np.zeros((classes, classes), np.int32)
+    pair_of[first, second] = pair_of[second, first] = np.arange(len(first))
+    margins = _signs(course.codes, classes) * jnp.take_along_axis(
+        decisions, jnp.asarray(pair_of)[course.codes], 1
+    )
+    return course._replace(
+        rates=course.rates.astype(float), homogeneous=course.homogeneous.astype(float)
+    ), margins
+
+
+@functools.partial(jax.jit, static_argnames="average")
+def _finish(course: Course, state: Progress, valid: Array, average: bool) -> tuple[Array, Array, FitInfo]:
+    rows, classes = state.alphas.shape
+    alphas = state.alphas - state.delays / (rows * state.epochs.astype(float)) if average else state.alphas
+    valid &= jnp.isfinite(state.margins).all()
+    weights = jnp.where(valid, _signs(course.codes, classes) * alphas, jnp.nan)
+    sums, (first, second) = jax.ops.segment_sum(weights, course.codes, classes), class_pairs(classes)
+    intercept = course.homogeneous * (sums[first, second] + sums[second, first])
+    if classes == 2:
+        weights, intercept = weights.sum(1), intercept[0]
+    return (
+        weights.astype(course.data.dtype),
+        intercept.astype(course.data.dtype),
+        report(state.clean, state.epochs, valid),
+    )
+
+
+def _continued(
+    init: Model, training: Training, labels: Labels, weights: Array, fields: dict[str, Any]
+) -> Model:
+    def join(old: Array, new: Array) -> Array:
+        return namespace(old, new).concatenate([old.astype(new.dtype), new])
+
+    examples = training.examples._replace(sets=[join(init.points, training.examples.sets[0])])
+    codes = None if labels.count == 2 else join(init.point_classes.clip(0), labels.codes)
+    fields = fields | {"intercept": init.intercept + fields["intercept"]}
+    model = sparse_model(training._replace(examples=examples), join(init.weights, weights), codes, **fields)
+    return model.replace(support=(model.support - len(init.points)).clip(-1))

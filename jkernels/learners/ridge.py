@@ -1,0 +1,109 @@
+"""Kernel ridge regression."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jkernels.arrays import Array, bucket, is_traced, namespace, pad
+from jkernels.checks import NON_NEGATIVE, POSITIVE, parameter, whole_number
+from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.custom import Custom
+from jkernels.kernels.nonstationary import Precomputed
+from jkernels.learners.training import read_targets, read_training
+from jkernels.matrices.budget import read_memory
+from jkernels.matrices.gram import UNDEFINED
+from jkernels.model import Model
+from jkernels.solvers.dual import read_indices
+from jkernels.solvers.least_squares import Options, Ridge
+from jkernels.solvers.report import Status, warn_unconverged
+from jkernels.solvers.ridge import solve_ridge
+
+
+def fit_ridge(
+    k: Any,
+    X: Any,
+    y: Any,
+    *,
+    alpha: Any = 1.0,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    centers: Any = None,
+    key: Array | None = None,
+    init: Model | None = None,
+    tol: Any = None,
+    max_iter: int | None = None,
+    memory: int | None = None,
+) -> Model:
+    """Minimise Σ wᵢ (yᵢ − f(xᵢ))² + α ‖f‖², for one target or a column of y for each.
+
+    Args:
+        alpha: The penalty, which spares the intercept. A concrete 0 gives least squares, of least norm.
+        centers: To approximate by Nyström's method: a number of rows to draw with `key`, or their numbers.
+        init: Ignored, so that one `fit` for `tune` can pass it to any learner.
+        tol: For conjugate gradients, the relative residual at which to stop.
+        max_iter: The most steps of conjugate gradients.
+        memory: The working memory, in bytes.
+    """
+    training = read_training(
+        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
+    )
+    training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
+    training, y, offset = read_targets(training, y, centred=fit_intercept)
+    kernel, (X,), origin = training.examples
+    dtype, single = origin.dtype, origin.dtype == np.float32
+    centers = None if centers is None else _centers(centers, len(X), key)
+    tol = parameter("tol", (1e-4 if single else 1e-9) if tol is None else tol, POSITIVE)
+    max_iter = 1000 if max_iter is None else whole_number("max_iter", max_iter, 1)
+
+    size = bucket(len(X))
+    targets, weights = pad(y.reshape(len(X), -1), size, 0), pad(training.weights, size, 0)
+    problem = Ridge(
+        kernel,
+        pad(X, size),
+        targets,
+        weights,
+        alpha,
+        centers,
+        namespace(tol).asarray(tol, dtype),
+        np.int32(max_iter),
+    )
+    eps = float(np.finfo(dtype if _has_fixed_precision(kernel) else np.float64).eps)
+    options = Options(bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12)
+    solution = solve_ridge(problem, training.valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
+    unknowns, remainders, info = solution if is_traced(solution) else jax.device_get(solution)
+    if not is_traced(info):
+        _complain(Status(info.status), kernel, alpha, max_iter)
+
+    support = np.arange(len(X), dtype=np.int32) if centers is None else centers
+    shape = len(support), *y.shape[1:]
+    coef, intercept = unknowns[: len(support)].reshape(shape), unknowns[-1].reshape(offset.shape) + offset
+    remainders = None if remainders is None else remainders[:, : len(support)].reshape(2, *shape)
+    points = namespace(X, support).asarray(X)[support]
+    return jax.device_put(
+        Model(kernel, points, coef, intercept, origin, support, info, "regress", remainders=remainders)
+    )
+
+
+def _centers(centers: Any, rows: int, key: Array | None) -> Array:
+    if np.ndim(centers):
+        return read_indices("centers", centers, rows)
+    count = min(whole_number("centers", centers, 1), rows)
+    if key is None:
+        return np.sort(np.random.default_rng(0).choice(rows, count, replace=False)).astype(np.int32)
+    return jax.random.choice(key, rows, (count,), replace=False).astype(np.int32)
+
+
+def _has_fixed_precision(kernel: Kernel) -> bool:
+    return isinstance(kernel, Custom | Precomputed) or any(map(_has_fixed_precision, kernel.parts().values()))
+
+
+def _complain(status: Status, kernel: Kernel, alpha: float, max_iter: int) -> None:
+    if status is Status.INVALID:
+        raise ValueError(
+            f"fit_ridge found no accurate solution for {kernel} with alpha={alpha:g}. "
+            "If the kernel is positive semidefinite (see check_kernel), raise alpha, scale the features "
+            f"or use 64-bit mode. {UNDEFINED}"
+        )
+    if status is Status.MAX_ITER:
+        warn_unconverged(f"Conjugate gradients reached max_iter={max_iter}. Raise it, or raise alpha.")

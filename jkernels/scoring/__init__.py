@@ -1,0 +1,1 @@
+"""Compiled scoring of new rows: `arrange` a model once, then `score` any batch."""

@@ -1,0 +1,101 @@
+"""Scoring with a kernel expansion."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, bucket, cast_floats, is_traced, map_tiles, namespace, pad, take
+from jkernels.derivatives import precisely
+from jkernels.kernels.base import Kernel
+from jkernels.kernels.examples import Examples
+from jkernels.matrices.prepared import Prepared, prepare, sample_of
+from jkernels.matrices.products import product
+from jkernels.model import Model, class_pairs
+from jkernels.scoring.classes import log_probabilities, unless_invalid, votes
+
+
+class _Grouped(NamedTuple):
+    """Points ready for tiles, in groups: one for each class in one-vs-one, else just one."""
+
+    points: Prepared
+    weights: Array
+    counts: Array | None  # of the points that count in each group
+    reference: Array
+
+    def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
+        rows = prepare(kernel, X, self.reference, self.weights.dtype, memory)
+        sums = lax.map(lambda group: product(kernel, rows, group[0], group[1], memory, group[2]), self[:3])
+        if len(sums) == 1:
+            return sums[0]
+        first, second = class_pairs(len(sums))
+        return (sums[first, :, second] + sums[second, :, first]).T
+
+
+class _Precise(NamedTuple):
+    """Points whose weights have more digits than float32."""
+
+    points: Array
+    parts: Array
+
+    def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
+        def evaluate(dtype: Any, kernel: Kernel, X: Array, points: Array, parts: Array) -> Array:
+            rows, columns = (prepare(kernel, examples, points, dtype, memory) for examples in (X, points))
+            return product(kernel, rows, columns, parts.sum(0), memory)
+
+        return precisely(evaluate, self.parts.dtype, kernel, X, *self)
+
+
+class Arranged(NamedTuple):
+    expansion: _Grouped | _Precise
+    intercept: Array
+    calibration: Array | None
+
+
+def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
+    dtype, members = examples.dtype, model.members
+    points, weights, remainders = arrays = model.points, model.weights, model.remainders
+    if not is_traced(arrays, members):
+        (points, weights, remainders), members = jax.device_get((arrays, members))
+        size = bucket(len(points))
+        points, weights = pad(points, size), pad(weights, size, 0)
+        remainders = None if remainders is None else pad(remainders.swapaxes(0, 1), size, 0).swapaxes(0, 1)
+        members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
+    points, weights = points.astype(examples.sets[0].dtype), weights.astype(dtype)
+    if remainders is None:
+        expansion = _group(examples.kernel, points, weights, members, memory)
+    else:
+        parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
+        expansion = jax.device_put(_Precise(points, parts))
+    return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
+
+
+@functools.partial(jax.jit, static_argnames="memory")
+def _group(kernel: Kernel, points: Array, weights: Array, members: Array | None, memory: int) -> _Grouped:
+    reference = sample_of(points)
+    prepared = prepare(kernel, points, reference, weights.dtype, memory)
+    if members is None:
+        return _Grouped(take(prepared, None), weights[None], None, reference)
+    counted = members >= 0
+    prepared, weights = take((prepared, weights), jnp.maximum(members, 0))
+    weights = jnp.where(jnp.expand_dims(counted, range(2, weights.ndim)), weights, 0)
+    return _Grouped(prepared, weights, counted.sum(1, dtype=jnp.int32), reference)
+
+
+@functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
+def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
+    groups = len(model.expansion.weights) if isinstance(model.expansion, _Grouped) else 1
+
+    def score_some(X: Array) -> Array:
+        scores = model.expansion.margins(kernel, X, memory) + model.intercept[None]
+        if model.calibration is not None:
+            scores = model.calibration[:1] * scores + model.calibration[1:]
+        if groups > 1 and not pairwise:
+            scores = (votes if model.calibration is None else log_probabilities)(scores, groups)
+        return unless_invalid(scores, X)
+
+    bytes_per_row = 4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(X.shape[1:]))
+    return map_tiles(score_some, pad(X, max(len(X), 1)), max(memory // 2 // bytes_per_row, 1))[: len(X)]

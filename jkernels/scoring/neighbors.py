@@ -1,0 +1,63 @@
+"""Scoring by the classes of the nearest points."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, map_tiles, pad, split
+from jkernels.kernels.base import Kernel
+from jkernels.kernels.examples import Examples
+from jkernels.kernels.ranking import ranking
+from jkernels.matrices.budget import tile_shape
+from jkernels.matrices.prepared import Prepared, prepare
+from jkernels.matrices.tiles import tile
+from jkernels.model import Neighbors, class_pairs
+from jkernels.scoring.classes import unless_invalid
+
+
+class Arranged(NamedTuple):
+    model: Neighbors
+    points: Prepared
+
+
+def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:
+    points = model.points.astype(examples.sets[0].dtype)
+    prepared = prepare(ranking(examples.kernel), points, points, examples.dtype, memory)
+    return Arranged(model.replace(points=points), prepared)
+
+
+@functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
+def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
+    """Each class's share of the neighbours; for a pair, the later class's share less the earlier's."""
+    (model, points), rank, queries = lax.stop_gradient((arranged, ranking(kernel), pad(X, max(len(X), 1))))
+    count, dtype, classes = model.n_neighbors, points.dtype, len(model.classes)
+    # Wide tiles, since keeping the nearest costs the same for each.
+    width, height = tile_shape(len(model.points), len(queries), memory, dtype.itemsize)
+    tiles = split(points, width), split(model.codes, width, fill=-1)
+
+    def shares(queries: Array) -> Array:
+        rows = prepare(rank, queries, model.points, dtype, memory)
+
+        def merge(
+            best: tuple[Array, Array], piece: tuple[Prepared, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            nearness = jnp.where(piece[1][None] >= 0, -tile(rank, rows, piece[0], memory), -jnp.inf)
+            top, places = lax.top_k(nearness, min(count, len(piece[1])))
+            candidates = jnp.concatenate([best[1], piece[1][places]], 1)
+            merged, places = lax.top_k(jnp.concatenate([best[0], top], 1), count)
+            return (merged, jnp.take_along_axis(candidates, places, 1)), jnp.isnan(nearness).any(1)
+
+        start = jnp.full((len(queries), count), -jnp.inf, dtype), jnp.zeros((len(queries), count), jnp.int32)
+        (nearness, codes), undefined = lax.scan(merge, start, tiles)
+        sound = model.valid & ~undefined.any(0) & jnp.isfinite(nearness).all(1)
+        counts = jax.vmap(functools.partial(jnp.bincount, length=classes))(codes)
+        return jnp.where(sound[:, None], counts.astype(dtype) / count, jnp.nan)
+
+    scores = unless_invalid(map_tiles(shares, queries, height), queries)[: len(X)]
+    if classes == 2:
+        return scores[:, 1] - scores[:, 0]
+    first, second = class_pairs(classes)
+    return scores[:, second] - scores[:, first] if pairwise else scores

@@ -1,0 +1,155 @@
+"""The derivative of a dual solution, from its optimality conditions.
+
+At the optimum a bounded coefficient moves with its bound. The free ones keep their gradients equal
+within each group, and each group's sum at its total. No step of the solver is differentiated.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jkernels.arrays import Array, any_in_batch, split, take
+from jkernels.derivatives import root_of, trusted_if, with_derivative_of
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.prepared import Prepared
+from jkernels.matrices.products import matrix, product
+from jkernels.matrices.tiles import matmul
+from jkernels.solvers.driver import Outcome, Task
+from jkernels.solvers.linear import conjugate_gradients, solve_semidefinite
+from jkernels.solvers.problem import Dual
+
+_BAND = 512  # rows that are computed, or skipped, together
+_CAPACITIES = (1024, 3072, 8192)  # free variables that a factorisation is compiled for
+
+
+class _Face(NamedTuple):
+    """One problem with its variables reordered: free, then anchors of a multiplier, then other non-zeros."""
+
+    kernel: Kernel
+    examples: Prepared
+    dual: Dual
+    free: Array
+    at_hi: Array
+    held: Array  # in a box that is only the point 0
+    watched: Array  # how many are free or anchors
+    moving: Array | None  # how many can be non-zero nearby; None for all
+
+    def centre(self, values: Array) -> Array:
+        """Remove each group's mean from the free entries, and zero the others."""
+        values = jnp.where(self.free, values, 0)
+        return values - self.share(self.dual.group_sums(values))
+
+    def share(self, amounts: Array) -> Array:
+        """Each group's amount, spread evenly over its free variables."""
+        counts = self.dual.group_sums(self.free.astype(amounts.dtype))
+        return jnp.where(self.free, self.dual.spread(amounts / jnp.maximum(counts, 1)), 0)
+
+    def beta(self, unknowns: Array) -> Array:
+        """The feasible β with these free coefficients, up to a constant in each group."""
+        bounded = jnp.where(self.free | self.held, 0, jnp.where(self.at_hi, self.dual.hi, self.dual.lo))
+        return bounded + self.centre(unknowns) + self.share(self.dual.total - self.dual.group_sums(bounded))
+
+    def times(self, beta: Array, rows: Array | None, columns: Array | None, memory: int) -> Array:
+        """K @ beta on the first `rows`, from the first `columns`."""
+        bands = split(self.examples, _BAND)
+        height = bands.diagonal.shape[1]
+
+        def band(first: Array, examples: Prepared) -> Array:
+            compute = lambda: product(self.kernel, examples, self.examples, beta, memory, columns)
+            if rows is None:
+                return compute()
+            return lax.cond(
+                any_in_batch(first < rows), jax.checkpoint(compute), lambda: jnp.zeros(height, beta.dtype)
+            )
+
+        firsts = height * jnp.arange(len(bands.diagonal), dtype=jnp.int32)
+        return lax.map(jax.checkpoint(lambda piece: band(*piece)), (firsts, bands)).ravel()[: len(beta)]
+
+
+@functools.partial(jax.jit, static_argnames=("zeros_stay", "memory"))
+def differentiable(
+    kernel: Kernel, data: Prepared, tasks: Task, outcomes: Outcome, zeros_stay: bool, memory: int
+) -> Outcome:
+    """`outcomes`, with derivatives. `zeros_stay` promises that a bound of 0 does not move."""
+
+    def one(solved: tuple[Task, Outcome]) -> Outcome:
+        outcome, near = solved[1], functools.partial(_solution, zeros_stay=zeros_stay, memory=memory)
+        values = outcome.beta, outcome.multipliers, outcome.info.objective
+        beta, multipliers, objective = with_derivative_of(near, values, kernel, data, *solved)
+        return outcome._replace(
+            beta=beta, multipliers=multipliers, info=outcome.info._replace(objective=objective)
+        )
+
+    stack = tasks._replace(start=None), outcomes
+    return take(one(take(stack, 0)), None) if len(outcomes.beta) == 1 else lax.map(jax.checkpoint(one), stack)
+
+
+def _solution(
+    kernel: Kernel, data: Prepared, task: Task, outcome: Outcome, zeros_stay: bool, memory: int
+) -> tuple[Array, Array, Array]:
+    """β, the multipliers and the objective, as functions of the problem near its solved form."""
+    dual, found = task.dual, outcome.beta
+    free = dual.is_free(found)
+    watched = free | (outcome.anchors > 0)
+    moving = watched | (found != 0)
+    order = jnp.argsort(sum((~flag).astype(jnp.int32) for flag in (free, watched, moving)), stable=True)
+    rows = dual.rows_of(order) if task.subset is None else task.subset.members.ravel()[dual.rows_of(order)]
+    linear, lo, hi, groups = take((dual.linear, dual.lo, dual.hi, dual.groups), order)
+    found = found[order]
+    face = _Face(
+        kernel,
+        take(data, rows),
+        Dual(linear, lo, hi, dual.total, groups),
+        free[order],
+        at_hi=found == hi,
+        held=(lo == 0) & (hi == 0),
+        watched=watched.sum(dtype=jnp.int32),
+        moving=moving.sum(dtype=jnp.int32) if zeros_stay else None,
+    )
+
+    def gradient(face: _Face, beta: Array) -> Array:
+        return face.dual.linear - face.times(beta, face.watched, face.moving, memory)
+
+    def imbalance(face: _Face, unknowns: Array) -> Array:
+        return -face.centre(gradient(face, face.beta(unknowns)))
+
+    beta = face.beta(root_of(imbalance, functools.partial(_solve_on_face, memory=memory), found, face))
+    multipliers = face.dual.group_sums(outcome.anchors[order] * gradient(face, beta))
+    objective = (beta * (linear - face.times(beta, face.moving, face.moving, memory) / 2)).sum()
+    in_order = jnp.zeros_like(beta).at[order].set(beta, unique_indices=True)
+    return trusted_if(outcome.info.converged, (in_order, multipliers, objective))
+
+
+def _solve_on_face(face: _Face, right: Array, memory: int) -> Array:
+    """Solve with the centred Gram matrix of the free variables, by the smallest method that holds them."""
+    count, size, right = face.free.sum(dtype=jnp.int32), len(right), face.centre(right)
+    scale = jnp.where(face.free, abs(face.examples.diagonal), 0).max()
+
+    def directly(capacity: int) -> Array:
+        first = take(face.examples, slice(capacity))
+        members = (face.dual.membership() & face.free[None])[:, :capacity].astype(right.dtype)
+        means = members / jnp.maximum(members.sum(1, keepdims=True), 1)
+        K = matrix(face.kernel, first, first, memory)
+        for _ in range(2):  # rows, then columns
+            K = jnp.where(face.free[:capacity, None], K - matmul(members.T, matmul(means, K)), 0).T
+        return jnp.pad(solve_semidefinite(K, right[:capacity], scale), (0, size - capacity))
+
+    def iteratively() -> Array:
+        multiply = lambda v: face.centre(face.times(face.centre(v[:, 0]), count, count, memory))[:, None]
+        tol = 1e-3 if right.dtype == jnp.float32 else 1e-8
+        state = conjugate_gradients(multiply, lambda v: v, right[:, None], tol, max_iter=10_000)
+        return jnp.where(state.converged(tol), state.solution[:, 0], jnp.nan)
+
+    def smallest(capacities: list[int]) -> Array:
+        if not capacities:
+            return iteratively()
+        if capacities[0] == size:
+            return directly(size)
+        too_many = any_in_batch(count > capacities[0])
+        return lax.cond(too_many, lambda: smallest(capacities[1:]), lambda: directly(capacities[0]))
+
+    capacities = sorted({size if size <= 1.5 * capacity else capacity for capacity in _CAPACITIES})
+    return face.centre(smallest([c for c in capacities if 4 * c * c * right.dtype.itemsize <= memory]))

@@ -1,0 +1,194 @@
+"""The linear systems of kernel ridge regression.
+
+The exact fit solves (K + α/w) c + b = y with Σc = 0, and the Nyström fit its normal equations. Each
+solver takes any right side, as the derivative needs: a row for each coefficient, then one for the sum.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_solve
+
+from jkernels.arrays import Array, is_eager, split
+from jkernels.devices import on_cpu
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.prepared import Prepared, prepare
+from jkernels.matrices.products import matrix, product
+from jkernels.matrices.tiles import matmul
+from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients
+from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
+
+
+class Ridge(NamedTuple):
+    kernel: Kernel
+    X: Array
+    targets: Array  # shape (rows, targets)
+    weights: Array
+    alpha: Array
+    centers: Array | None  # rows of X
+    tol: Array
+    max_iter: Array
+
+    @property
+    def dtype(self) -> Any:
+        return self.targets.dtype
+
+    def prepare(self, rows: Array, memory: int) -> Prepared:
+        return prepare(self.kernel, rows, self.X, self.dtype, memory)
+
+
+class Options(NamedTuple):
+    intercept: bool
+    memory: int
+    eps: float  # the kernel's rounding in float64, where a user's float32 function has no more digits
+    jitter: float  # the least that the centres' Gram matrix is shifted by
+
+
+class Solved(NamedTuple):
+    unknowns: Array  # the coefficients, then the intercept
+    converged: Array
+    iterations: Array
+    largest_diagonal: Array
+
+
+_compiled = functools.partial(jax.jit, static_argnames="options")
+
+
+@_compiled
+def by_cholesky(problem: Ridge, right: Array | None, options: Options) -> Solved:
+    data, scales = problem.prepare(problem.X, options.memory), jnp.sqrt(problem.weights)
+    K = scales[:, None] * matrix(problem.kernel, data, data, options.memory) * scales[None]
+    solutions = cho_solve((cholesky(K, problem.alpha), True), _scaled_sides(problem, right, options))
+    return _solved(_eliminate(problem, right, solutions, options), data)
+
+
+@_compiled
+def by_eigenvalues(problem: Ridge, right: None, options: Options) -> Solved:
+    """The solution of least norm for α = 0."""
+    data, scales = problem.prepare(problem.X, options.memory), jnp.sqrt(problem.weights)
+    K = matrix(problem.kernel, data, data, options.memory)
+    mean = problem.weights / problem.weights.sum() * float(options.intercept)
+    centre = lambda A: A - matmul(mean, A)[None]
+    values, vectors = jnp.linalg.eigh(scales[:, None] * centre(centre(K).T) * scales[None])
+    cutoff = 8 * options.eps * abs(problem.weights * data.diagonal).sum()
+    inverses = jnp.where(abs(values) > cutoff, 1 / values, 0)
+    spectral = inverses[:, None] * matmul(vectors.T, scales[:, None] * centre(problem.targets))
+    coef = scales[:, None] * matmul(vectors, spectral)
+    coef -= mean[:, None] * coef.sum(0, keepdims=True)  # rounding leaks into the constant direction
+    return _solved(jnp.concatenate([coef, matmul(mean, problem.targets - matmul(K, coef))[None]]), data)
+
+
+class _System(NamedTuple):
+    """S K S + αI for S = √w, with K stored if it fits."""
+
+    problem: Ridge
+    data: Prepared
+    stored: Array | None
+    preconditioner: Preconditioner
+
+    def multiply(self, vectors: Array, memory: int) -> Array:
+        scales = jnp.sqrt(self.problem.weights)[:, None]
+        if self.stored is None:
+            image = product(self.problem.kernel, self.data, self.data, scales * vectors, memory)
+        else:
+            image = matmul(self.stored, scales * vectors)
+        return scales * image + self.problem.alpha * vectors
+
+
+def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options) -> Solved:
+    system, state = _begin(problem, right, options)
+    if is_eager(problem, right):  # a step at a time, so that Ctrl-C is heard
+        unfinished = True
+        while unfinished:
+            state, unfinished = _step(system, state, options)
+    else:
+        multiply = functools.partial(system.multiply, memory=options.memory)
+        state = conjugate_gradients(
+            multiply, system.preconditioner.apply, state.residual, problem.tol, problem.max_iter
+        )
+    return _conclude(system, right, state, options)
+
+
+@_compiled
+def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_System, Conjugate]:
+    rows, data = len(problem.X), problem.prepare(problem.X, options.memory)
+    row_bytes = rows * problem.dtype.itemsize
+    rank = max(min(1024 if on_cpu() else 2048, rows // 4, options.memory // (4 * row_bytes)), ROUNDS)
+    scales = jnp.sqrt(problem.weights)
+    preconditioner = nystrom_preconditioner(
+        problem.kernel, data, scales, problem.alpha, rank, options.memory // 4
+    )
+    fits = (rows + 4 * rank) * row_bytes <= 0.9 * options.memory
+    stored = matrix(problem.kernel, data, data, options.memory // 10) if fits else None
+    return _System(problem, data, stored, preconditioner), Conjugate.start(
+        _scaled_sides(problem, right, options)
+    )
+
+
+@_compiled
+def _step(system: _System, state: Conjugate, options: Options) -> tuple[Conjugate, Array]:
+    state = state.step(functools.partial(system.multiply, memory=options.memory), system.preconditioner.apply)
+    return state, state.unfinished(system.problem.tol, system.problem.max_iter)
+
+
+@_compiled
+def _conclude(system: _System, right: Array | None, state: Conjugate, options: Options) -> Solved:
+    solved = _solved(_eliminate(system.problem, right, state.solution, options), system.data)
+    return solved._replace(converged=state.converged(system.problem.tol), iterations=state.iterations)
+
+
+def _scaled_sides(problem: Ridge, right: Array | None, options: Options) -> Array:
+    """The right sides, and for the intercept a column of ones."""
+    sides = problem.targets if right is None else right[:-1]
+    sides = jnp.concatenate([sides, jnp.ones_like(sides[:, :1])], 1) if options.intercept else sides
+    return jnp.sqrt(problem.weights)[:, None] * sides
+
+
+def _eliminate(problem: Ridge, right: Array | None, solutions: Array, options: Options) -> Array:
+    """The unknowns, from the solutions for `_scaled_sides`: b is what brings Σc to its total."""
+    coef = jnp.sqrt(problem.weights)[:, None] * solutions
+    if not options.intercept:
+        return jnp.concatenate([coef, jnp.zeros_like(coef[:1])])
+    coef, per_unit = coef[:, :-1], coef[:, -1:]
+    intercept = (coef.sum(0, keepdims=True) - (0 if right is None else right[-1:])) / per_unit.sum()
+    return jnp.concatenate([coef - per_unit * intercept, intercept])
+
+
+@_compiled
+def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
+    """Sum the normal equations over bands of rows, holding only matrices of the centres' size."""
+    centers, memory = problem.prepare(problem.X[problem.centers], options.memory), options.memory
+    count = len(centers.diagonal)
+    height = max(min(memory // (32 * count), 2048 if on_cpu() else 65536), 1)
+
+    def add_band(
+        sums: tuple[Array, Array], band: tuple[Array, Array, Array]
+    ) -> tuple[tuple[Array, Array], None]:
+        rows, targets, scales = band
+        K = matrix(problem.kernel, problem.prepare(rows, memory), centers, memory)
+        features = scales[:, None] * jnp.pad(K, ((0, 0), (0, 1)), constant_values=float(options.intercept))
+        return (
+            sums[0] + matmul(features.T, features),
+            sums[1] + matmul(features.T, scales[:, None] * targets),
+        ), None
+
+    penalty = jnp.pad(problem.alpha * matrix(problem.kernel, centers, centers, memory), (0, 1))
+    start = penalty, jnp.zeros((count + 1, problem.targets.shape[1]), problem.dtype)
+    bands = *split((problem.X, problem.targets), height), split(jnp.sqrt(problem.weights), height, fill=0)
+    normal, moments = lax.scan(add_band, start, bands)[0]
+    # Close centres make the equations singular; the shift is at the rounding of each of their two terms.
+    shift = (
+        2e-15 * jnp.trace(normal[:-1, :-1])
+        + max(4 * options.eps * count**0.5, options.jitter) * jnp.diagonal(penalty).max()
+    )
+    diagonal = jnp.append(jnp.full(count, shift + 1e-300), float(not options.intercept))
+    return _solved(
+        cho_solve((cholesky(normal, diagonal), True), moments if right is None else right), centers
+    )
+
+
+def _solved(unknowns: Array, data: Prepared) -> Solved:
+    return Solved(unknowns, jnp.bool(True), jnp.int32(1), abs(data.diagonal).max())

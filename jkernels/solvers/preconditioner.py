@@ -1,0 +1,67 @@
+"""A Nyström preconditioner for S K S + αI, where S is diagonal."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jkernels.arrays import Array, take
+from jkernels.kernels.base import Kernel
+from jkernels.matrices.prepared import Prepared
+from jkernels.matrices.products import matrix
+from jkernels.matrices.tiles import matmul
+from jkernels.solvers.linear import cholesky
+
+ROUNDS = 4
+
+
+class Preconditioner(NamedTuple):
+    """The inverse of F Fᵀ + D, by Woodbury's identity. D is α and the diagonal that F misses."""
+
+    scaled: Array  # D^−½ F
+    whitener: Array  # the inverse Cholesky factor of I + scaledᵀ scaled
+    root: Array  # D^−½
+
+    def apply(self, vectors: Array) -> Array:
+        vectors = self.root[:, None] * vectors
+        weights = matmul(matmul(matmul(vectors.T, self.scaled), self.whitener.T), self.whitener)
+        return self.root[:, None] * (vectors - matmul(self.scaled, weights.T))
+
+
+def nystrom_preconditioner(
+    kernel: Kernel, data: Prepared, scales: Array, alpha: Array, rank: int, memory: int
+) -> Preconditioner:
+    """Landmarks come in rounds, each drawn by what the earlier ones leave unexplained.
+
+    That finds the outlying rows, which uniform draws miss and which hold convergence back.
+    """
+    width, eps = rank // ROUNDS, float(jnp.finfo(data.dtype).eps)
+    diagonal = scales**2 * data.diagonal
+
+    def add_landmarks(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        factor, unexplained = carry
+        noise = jax.random.gumbel(jax.random.fold_in(jax.random.key(0), number), scales.shape, jnp.float32)
+        landmarks = lax.top_k(jnp.log(unexplained).astype(jnp.float32) + noise, width)[1]
+        columns = (
+            scales[:, None] * matrix(kernel, data, take(data, landmarks), memory) * scales[landmarks][None]
+        )
+        columns = lax.fori_loop(
+            jnp.int32(0), number, lambda i, rest: rest - matmul(factor[i], factor[i][landmarks].T), columns
+        )
+        jitter = 4 * width * eps * jnp.where(diagonal > 0, diagonal, 1)[landmarks]
+        new = matmul(columns, _inverse_factor(columns[landmarks], jitter).T)
+        new = jnp.where(jnp.isfinite(new), new, 0)  # a round that rounding ruins is only no help
+        return factor.at[number].set(new), jnp.maximum(unexplained - (new**2).sum(1), 0)
+
+    start = jnp.zeros((ROUNDS, len(scales), width), data.dtype), diagonal
+    factor, unexplained = lax.fori_loop(jnp.int32(0), jnp.int32(ROUNDS), add_landmarks, start)
+    # Woodbury's subtraction cancels unless D is above the rounding of the largest eigenvalue.
+    root = lax.rsqrt(jnp.maximum(alpha, 4 * eps * diagonal.sum()) + unexplained)
+    scaled = root[:, None] * jnp.concatenate(list(factor), 1)
+    return Preconditioner(scaled, _inverse_factor(matmul(scaled.T, scaled), 1.0), root)
+
+
+def _inverse_factor(A: Array, diagonal: Array) -> Array:
+    return solve_triangular(cholesky(A, diagonal), jnp.eye(len(A), dtype=A.dtype), lower=True)
