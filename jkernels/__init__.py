@@ -101,3 +101,7 @@ __all__ = [
     "solve_dual",
     "warp",
 ]
+from jkernels.tuning.criteria import alignment, loo_residuals, marginal_likelihood
+from jkernels.tuning.descent import tune
+from jkernels.tuning.ranges import positive
+from jkernels.tuning.search import cross_validate

@@ -5,13 +5,14 @@ within each group, and each group's sum at its total. No step of the solver is d
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, any_in_batch, split, take
+from jkernels.arrays import Array, PyTree, any_in_batch, map_rows, split, take
 from jkernels.derivatives import root_of, trusted_if, with_derivative_of
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
@@ -66,7 +67,7 @@ class _Face(NamedTuple):
             )
 
         firsts = height * jnp.arange(len(bands.diagonal), dtype=jnp.int32)
-        return lax.map(jax.checkpoint(lambda piece: band(*piece)), (firsts, bands)).ravel()[: len(beta)]
+        return map_rows(lambda piece: band(*piece), (firsts, bands)).ravel()[: len(beta)]
 
 
 @functools.partial(jax.jit, static_argnames=("zeros_stay", "memory"))
@@ -75,22 +76,24 @@ def differentiable(
 ) -> Outcome:
     """`outcomes`, with derivatives. `zeros_stay` promises that a bound of 0 does not move."""
 
-    def one(solved: tuple[Task, Outcome]) -> Outcome:
-        outcome, near = solved[1], functools.partial(_solution, zeros_stay=zeros_stay, memory=memory)
-        values = outcome.beta, outcome.multipliers, outcome.info.objective
-        beta, multipliers, objective = with_derivative_of(near, values, kernel, data, *solved)
-        return outcome._replace(
-            beta=beta, multipliers=multipliers, info=outcome.info._replace(objective=objective)
-        )
+    def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
+        def one(problem: tuple[PyTree, Task, Outcome]) -> PyTree:
+            return with_derivative_of(functools.partial(on_face, near), problem[0], kernel, data, *problem[1:])
 
-    stack = tasks._replace(start=None), outcomes
-    return take(one(take(stack, 0)), None) if len(outcomes.beta) == 1 else lax.map(jax.checkpoint(one), stack)
+        stack = values, tasks._replace(start=None), outcomes
+        return take(one(take(stack, 0)), None) if len(outcomes.beta) == 1 else map_rows(one, stack)
+
+    def on_face(near: Callable[..., PyTree], kernel: Kernel, data: Prepared, task: Task, outcome: Outcome) -> PyTree:
+        face, order = _face_of(kernel, data, task, outcome, zeros_stay)
+        return trusted_if(outcome.info.converged, near(face, order, outcome, memory))
+
+    beta, multipliers = each(_solution, (outcomes.beta, outcomes.multipliers), outcomes)
+    # Apart from the rest, so that a loss that does not use the objective does not pay for it.
+    objective = each(_objective, outcomes.info.objective, outcomes._replace(beta=beta))
+    return Outcome(beta, multipliers, outcomes.anchors, outcomes.info._replace(objective=objective))
 
 
-def _solution(
-    kernel: Kernel, data: Prepared, task: Task, outcome: Outcome, zeros_stay: bool, memory: int
-) -> tuple[Array, Array, Array]:
-    """β, the multipliers and the objective, as functions of the problem near its solved form."""
+def _face_of(kernel: Kernel, data: Prepared, task: Task, outcome: Outcome, zeros_stay: bool) -> tuple[_Face, Array]:
     dual, found = task.dual, outcome.beta
     free = dual.is_free(found)
     watched = free | (outcome.anchors > 0)
@@ -98,17 +101,21 @@ def _solution(
     order = jnp.argsort(sum((~flag).astype(jnp.int32) for flag in (free, watched, moving)), stable=True)
     rows = dual.rows_of(order) if task.subset is None else task.subset.members.ravel()[dual.rows_of(order)]
     linear, lo, hi, groups = take((dual.linear, dual.lo, dual.hi, dual.groups), order)
-    found = found[order]
     face = _Face(
         kernel,
         take(data, rows),
         Dual(linear, lo, hi, dual.total, groups),
         free[order],
-        at_hi=found == hi,
+        at_hi=found[order] == hi,
         held=(lo == 0) & (hi == 0),
         watched=watched.sum(dtype=jnp.int32),
         moving=moving.sum(dtype=jnp.int32) if zeros_stay else None,
     )
+    return face, order
+
+
+def _solution(face: _Face, order: Array, outcome: Outcome, memory: int) -> tuple[Array, Array]:
+    """β and the multipliers, as functions of the problem near its solved form."""
 
     def gradient(face: _Face, beta: Array) -> Array:
         return face.dual.linear - face.times(beta, face.watched, face.moving, memory)
@@ -116,11 +123,15 @@ def _solution(
     def imbalance(face: _Face, unknowns: Array) -> Array:
         return -face.centre(gradient(face, face.beta(unknowns)))
 
-    beta = face.beta(root_of(imbalance, functools.partial(_solve_on_face, memory=memory), found, face))
+    solve = functools.partial(_solve_on_face, memory=memory)
+    beta = face.beta(root_of(imbalance, solve, outcome.beta[order], face))
     multipliers = face.dual.group_sums(outcome.anchors[order] * gradient(face, beta))
-    objective = (beta * (linear - face.times(beta, face.moving, face.moving, memory) / 2)).sum()
-    in_order = jnp.zeros_like(beta).at[order].set(beta, unique_indices=True)
-    return trusted_if(outcome.info.converged, (in_order, multipliers, objective))
+    return jnp.zeros_like(beta).at[order].set(beta, unique_indices=True), multipliers
+
+
+def _objective(face: _Face, order: Array, outcome: Outcome, memory: int) -> Array:
+    beta = outcome.beta[order]
+    return (beta * (face.dual.linear - face.times(beta, face.moving, face.moving, memory) / 2)).sum()
 
 
 def _solve_on_face(face: _Face, right: Array, memory: int) -> Array:

@@ -1,0 +1,1 @@
+"""Choosing hyperparameters: by gradient, by cross-validation, and by closed-form criteria."""

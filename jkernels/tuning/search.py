@@ -1,0 +1,63 @@
+"""Cross-validation of many candidates."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jkernels.arrays import Array, PyTree, take
+from jkernels.model import Model
+from jkernels.solvers.report import warn_unconverged
+from jkernels.tuning.losses import default_score
+from jkernels.tuning.ranges import unwrap
+from jkernels.tuning.splits import Fit, fit_from, in_parallel, make_folds, plan_fits, read_data
+
+
+def cross_validate(
+    fit: Fit,
+    params: PyTree,
+    X: Any,
+    y: Any,
+    *,
+    folds: int = 5,
+    score: Callable[..., Array] | None = None,
+    key: Array | None = None,
+) -> Array:
+    """Scores of shape (candidates, folds), for `params` whose leaves have a leading axis of candidates.
+
+    `fit(params, X, y, **options)` returns a model, as for `tune`. `score(model, X, y)` is accuracy or R²
+    by default. Rows are shuffled by `key`, or by a fixed seed, and folds are stratified for classes.
+    """
+    X, y = read_data(X, y)
+    params = jax.tree.map(np.asarray, unwrap(params))
+    counts = {leaf.shape[:1] for leaf in jax.tree.leaves(params)}
+    if len(counts) != 1 or counts & {(), (0,)}:
+        shapes = [leaf.shape for leaf in jax.tree.leaves(params)]
+        raise ValueError(f"Every leaf of params needs the same leading axis of candidates, got shapes {shapes}.")
+    candidates = [take(params, index) for index in range(counts.pop()[0])]
+    folds_for = functools.partial(make_folds, X, y, folds, key, first_only=False)
+    splits, blank = plan_fits(fit, candidates[0], y, folds_for)
+
+    def evaluate(params: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Array, Model | None]:
+        X, y, held_X, held_y = splits.assemble(varying)
+        model, init = fit_from(fit, params, X, y, init)
+        converged = model.info.converged if isinstance(model, Model) else True
+        return (score or default_score)(model, held_X, held_y), converged, init
+
+    compiled = jax.jit(evaluate).lower(candidates[0], splits.varying[0], blank).compile()
+
+    def run(varying: PyTree) -> list[list[Array]]:
+        varying, init, results = jax.device_put(varying), blank, []
+        for candidate in candidates:  # each starts from the one before
+            *result, init = compiled(candidate, varying, init)
+            results.append(jax.device_get(result))
+        return results
+
+    by_fold = in_parallel(run, splits.varying)
+    scores, converged = (np.array([[result[part] for result in fold] for fold in by_fold]) for part in (0, 1))
+    if not converged.all():
+        failed = np.flatnonzero(~converged.all(0)).tolist()
+        warn_unconverged(f"Some fits of the candidates {failed} did not converge. An invalid fit scores NaN.")
+    return jax.device_put(scores.swapaxes(0, 1))

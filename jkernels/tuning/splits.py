@@ -1,0 +1,122 @@
+"""Folds that all have the same shapes and, for classes, the same labels, so that one program serves all."""
+
+import concurrent.futures
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jkernels.arrays import Array, PyTree, float_dtype, is_float, is_traced
+from jkernels.checks import as_numbers, require_finite, whole_number
+from jkernels.devices import on_cpu
+from jkernels.labels import encode
+from jkernels.model import Model, Neighbors
+
+Fit = Callable[..., Model | Neighbors]
+
+
+class Folds(NamedTuple):
+    """`varying[f]` is what fold f passes to a compiled function, and `assemble` makes its data from that."""
+
+    varying: list[PyTree]
+    assemble: Callable[[PyTree], tuple[Array, Array, Array, Array]]  # X, y, held-out X, held-out y
+
+
+def read_data(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    if is_traced(X, y):
+        raise TypeError("tune and cross_validate run their own compiled loops. Call them outside jit.")
+    X, y = as_numbers("X", X), np.asarray(y)
+    require_finite("X", X)
+    if not X.ndim or y.shape[:1] != X.shape[:1]:
+        raise ValueError(f"y has shape {y.shape}, but X has shape {X.shape}. Pass one label or target per row.")
+    return X, y
+
+
+def one_split(X: np.ndarray, y: np.ndarray, held_X: np.ndarray, held_y: np.ndarray) -> Folds:
+    return Folds([None], lambda _: (X, y, held_X, held_y))
+
+
+def make_folds(X: np.ndarray, y: np.ndarray, count: int, key: Array | None, classes: bool, first_only: bool) -> Folds:
+    """Each fold holds out 1 / `count` of each class, rounded down. The few rows left over always train."""
+    count = whole_number("folds", count, 2)
+    seed = 0 if key is None else int(jax.random.bits(key, dtype=jnp.uint32))
+    shuffled = np.random.default_rng(seed).permutation(len(X))
+    codes = encode(y, len(X)).codes[shuffled] if classes else np.zeros(len(X), np.int32)
+    strata = [shuffled[codes == code] for code in range(codes.max(initial=0) + 1)]
+    held = np.concatenate([rows[: len(rows) // count * count].reshape(count, -1) for rows in strata], 1)
+    if not held.size:
+        raise ValueError(f"{count} folds need at least {count} rows{' of some class' * classes}. Use fewer folds.")
+
+    def rest(fold: np.ndarray) -> np.ndarray:
+        return np.concatenate([rows[~np.isin(rows, fold)] for rows in strata])
+
+    # The same shuffle of every fold mixes the classes, and keeps the label at each place.
+    mixed = np.random.default_rng(seed).permutation(len(X) - held.shape[1])
+    splits = [(rest(fold)[mixed], fold) for fold in held]
+    if first_only:
+        return one_split(*(values[rows] for rows in splits[0] for values in (X, y)))
+    _require_narrowable("X", X)
+    if classes:
+        labels = [y[rows] for rows in splits[0]]
+        return Folds([(X[train], X[test]) for train, test in splits], lambda Xs: (Xs[0], labels[0], Xs[1], labels[1]))
+    y = as_numbers("y", y)
+    _require_narrowable("y", y)
+    return Folds([(X[train], y[train], X[test], y[test]) for train, test in splits], lambda data: data)
+
+
+def plan_fits(fit: Fit, params: PyTree, y: np.ndarray, folds_for: Callable[[bool], Folds]) -> tuple[Folds, Model | None]:
+    """The folds that suit `fit`'s kind of model, and an all-zero model to start from if it takes `init=`."""
+
+    def blank(folds: Folds) -> Any:
+        return jax.eval_shape(lambda data: fit(params, *folds.assemble(data)[:2]), folds.varying[0])
+
+    classes = y.dtype.kind not in "fiu" or (y.size == len(y) and len(np.unique(y)) <= min(20, len(y) // 5))
+    try:
+        model = blank(folds := folds_for(classes))
+    except jax.errors.TracerArrayConversionError:
+        model = blank(folds := folds_for(classes := True))
+    if not isinstance(model, Model | Neighbors):
+        raise TypeError(f"fit must return a model, got {type(model).__name__}.")
+    if (model.labels is not None) != classes:
+        model = blank(folds := folds_for(not classes))
+    # Only the SVM family gains from a warm start; a perceptron would take it as more training.
+    warm = isinstance(model, Model) and model.info.gap is not None and takes(fit, "init")
+    return folds, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), model) if warm else None
+
+
+def takes(fit: Fit, option: str) -> bool:
+    arguments = inspect.signature(fit).parameters
+    return option in arguments or any(each.kind is each.VAR_KEYWORD for each in arguments.values())
+
+
+def fit_from(fit: Fit, params: PyTree, X: Array, y: Array, init: Model | None) -> tuple[Any, Model | None]:
+    """The model, and the next fit's start."""
+    if init is None:
+        return fit(params, X, y), None
+    model = fit(params, X, y, init=init)
+    leaves = zip(jax.tree.leaves(model), jax.tree.leaves(init), strict=True)
+    return model, jax.tree.unflatten(jax.tree.structure(init), [jnp.asarray(new, old.dtype) for new, old in leaves])
+
+
+def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Much of a fit runs on one core, so on a CPU a few run at once. `function` must be compiled already."""
+    workers = min(os.cpu_count() or 1, 4) if on_cpu() else 1
+    x64 = jax.config.read("jax_enable_x64")
+
+    def run(item: Any) -> Any:
+        with jax.enable_x64(x64):  # the setting is local to a thread
+            return jax.block_until_ready(function(item))
+
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(run, items))
+
+
+def _require_narrowable(name: str, values: np.ndarray) -> None:
+    """Folds enter a compiled function in the working type, where a fit cannot shift them first."""
+    narrow = values.astype(float_dtype(values) if is_float(values) else jax.dtypes.canonicalize_dtype(values.dtype))
+    if narrow.dtype != values.dtype and (abs(narrow - values).max(0) > 1e-3 * values.std(0))[np.ptp(values, 0) > 0].any():
+        raise ValueError(f"{name} lies too far from 0 for {narrow.dtype}. Subtract its mean, or use 64-bit mode.")
