@@ -44,6 +44,10 @@ from jkernels.prediction import decision_function, predict, predict_proba
 from jkernels.solvers.dual import solve_dual
 from jkernels.solvers.projection import project_box_hyperplane
 from jkernels.solvers.report import ConvergenceWarning, FitInfo, Status
+from jkernels.tuning.criteria import alignment, loo_residuals, marginal_likelihood
+from jkernels.tuning.descent import tune
+from jkernels.tuning.ranges import positive
+from jkernels.tuning.search import cross_validate
 
 __all__ = [
     "ConvergenceWarning",
@@ -53,12 +57,14 @@ __all__ = [
     "Neighbors",
     "Status",
     "add",
+    "alignment",
     "angle",
     "bspline",
     "calibrate",
     "check_kernel",
     "chi2",
     "constant",
+    "cross_validate",
     "decision_function",
     "default_gamma",
     "distance",
@@ -79,6 +85,8 @@ __all__ = [
     "kernel",
     "laplacian",
     "linear",
+    "loo_residuals",
+    "marginal_likelihood",
     "matern",
     "multiply",
     "norm",
@@ -87,6 +95,7 @@ __all__ = [
     "periodic",
     "polynomial",
     "polynomial_features",
+    "positive",
     "power",
     "power_series",
     "precomputed",
@@ -99,9 +108,6 @@ __all__ = [
     "scale",
     "sigmoid",
     "solve_dual",
+    "tune",
     "warp",
 ]
-from jkernels.tuning.criteria import alignment, loo_residuals, marginal_likelihood
-from jkernels.tuning.descent import tune
-from jkernels.tuning.ranges import positive
-from jkernels.tuning.search import cross_validate

@@ -1,6 +1,5 @@
 """Small array tools that serve both concrete and traced values."""
 
-import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -89,12 +88,18 @@ def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:
     )
 
 
+def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
+    """`lax.map`, with each step recomputed in the backward pass instead of stored."""
+    # The barrier fills in the cotangents of unused results, which JAX 0.10's scan cannot take as absent.
+    return lax.optimization_barrier(lax.map(jax.checkpoint(function), rows))
+
+
 def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:
     """`function(rows)`, at most `most` rows at a time, in the backward pass too."""
     count = length(rows)
     if count <= most:
         return function(rows)
-    tiles = lax.map(jax.checkpoint(function), split(rows, most))
+    tiles = map_rows(function, split(rows, most))
     return jax.tree.map(lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:])[:count], tiles)
 
 
@@ -121,19 +126,6 @@ def vanishing_root(square: Array) -> Array:
     """The square root, with derivative 0 at 0."""
     zero = square == 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def with_derivative_of(function: Callable[..., Array], value: Array, *inputs: PyTree) -> Array:
-    """`value`, which stands for `function(*inputs)` and is differentiated as that."""
-    return value
-
-
-@with_derivative_of.defjvp
-def _borrowed_tangent(
-    function: Callable[..., Array], primals: PyTree, tangents: PyTree
-) -> tuple[Array, Array]:
-    return with_derivative_of(function, *primals), jax.jvp(function, primals[1:], tangents[1:])[1]
 
 
 def first_where(mask: Array) -> Array:

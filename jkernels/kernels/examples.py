@@ -103,7 +103,7 @@ def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
         low = xp.stack([array.min(0).astype(dtype) for array in arrays]).min(0)
         high = xp.stack([array.max(0).astype(dtype) for array in arrays]).max(0)
         middle = (low / 2 + high / 2).astype(np.float32).astype(dtype)  # so that it survives 32-bit mode
-        return xp.where(high - low < abs(middle), middle, 0).astype(dtype)
+        return xp.where(8 * (high - low) < abs(middle), middle, 0).astype(dtype)
 
 
 def _shift(array: Array, origin: Array) -> Array:

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, ceil_div, with_derivative_of
+from jkernels.arrays import Array, ceil_div
+from jkernels.derivatives import with_derivative_of
 from jkernels.kernels.pair import squared_distance
 from jkernels.matrices.pairwise import pairwise
 
@@ -47,7 +48,7 @@ def from_products(products: Array, rows: Points, columns: Points) -> Array:
     norms = rows.squared_norms[:, None] + columns.squared_norms[None]
     squares = norms - 2 * products
     cleaned = jnp.where(_equal(rows, columns) & (squares < norms / 1024), 0, jnp.maximum(squares, 0))
-    return with_derivative_of(lambda raw: raw, lax.stop_gradient(cleaned), squares)
+    return with_derivative_of(lambda raw: raw, cleaned, squares)
 
 
 def repaired(

@@ -56,7 +56,9 @@ def product(
             first, operands = piece
             if count is None:
                 return add(total, *operands), None
-            return lax.cond(any_in_batch(first < count), add, lambda total, *_: total, total, *operands), None
+            return lax.cond(
+                any_in_batch(first < count), jax.checkpoint(add), lambda total, *_: total, total, *operands
+            ), None
 
         return lax.scan(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
 

@@ -1,6 +1,7 @@
 """A kernel's values on a tile: all pairs from two sets of prepared examples."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,7 +48,12 @@ def tile(
         return evaluate(None)
     # Only close examples cancel, and those have like norms, so both sides need a fragile one.
     careful = any_in_batch(rows.fragile.any() & columns.fragile.any())
-    return lax.cond(careful, lambda: evaluate((rows.fragile, columns.fragile)), lambda: evaluate(None))
+    # Without checkpoints, each branch would fill in zeros for the other's residuals.
+    branches = (
+        jax.checkpoint(functools.partial(evaluate, fragile))
+        for fragile in ((rows.fragile, columns.fragile), None)
+    )
+    return lax.cond(careful, *branches)
 
 
 @dataclasses.dataclass

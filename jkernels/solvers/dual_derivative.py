@@ -78,12 +78,16 @@ def differentiable(
 
     def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
         def one(problem: tuple[PyTree, Task, Outcome]) -> PyTree:
-            return with_derivative_of(functools.partial(on_face, near), problem[0], kernel, data, *problem[1:])
+            return with_derivative_of(
+                functools.partial(on_face, near), problem[0], kernel, data, *problem[1:]
+            )
 
         stack = values, tasks._replace(start=None), outcomes
         return take(one(take(stack, 0)), None) if len(outcomes.beta) == 1 else map_rows(one, stack)
 
-    def on_face(near: Callable[..., PyTree], kernel: Kernel, data: Prepared, task: Task, outcome: Outcome) -> PyTree:
+    def on_face(
+        near: Callable[..., PyTree], kernel: Kernel, data: Prepared, task: Task, outcome: Outcome
+    ) -> PyTree:
         face, order = _face_of(kernel, data, task, outcome, zeros_stay)
         return trusted_if(outcome.info.converged, near(face, order, outcome, memory))
 
@@ -93,7 +97,9 @@ def differentiable(
     return Outcome(beta, multipliers, outcomes.anchors, outcomes.info._replace(objective=objective))
 
 
-def _face_of(kernel: Kernel, data: Prepared, task: Task, outcome: Outcome, zeros_stay: bool) -> tuple[_Face, Array]:
+def _face_of(
+    kernel: Kernel, data: Prepared, task: Task, outcome: Outcome, zeros_stay: bool
+) -> tuple[_Face, Array]:
     dual, found = task.dual, outcome.beta
     free = dual.is_free(found)
     watched = free | (outcome.anchors > 0)

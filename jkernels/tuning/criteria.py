@@ -22,14 +22,28 @@ from jkernels.solvers.linear import cholesky
 
 
 def loo_residuals(
-    k: Any, X: Any, y: Any, *, alpha: Any = 1.0, fit_intercept: bool = True, sample_weight: Any = None, memory: int | None = None
+    k: Any,
+    X: Any,
+    y: Any,
+    *,
+    alpha: Any = 1.0,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    memory: int | None = None,
 ) -> Array:
     """yᵢ − f(xᵢ), where f is `fit_ridge` on all the other rows, from one factorisation."""
     return _on_whole_matrix(_leave_one_out, k, X, y, alpha, fit_intercept, sample_weight, memory)
 
 
 def marginal_likelihood(
-    k: Any, X: Any, y: Any, *, alpha: Any = 1.0, fit_intercept: bool = False, sample_weight: Any = None, memory: int | None = None
+    k: Any,
+    X: Any,
+    y: Any,
+    *,
+    alpha: Any = 1.0,
+    fit_intercept: bool = False,
+    sample_weight: Any = None,
+    memory: int | None = None,
 ) -> Array:
     """log p(y) under a Gaussian process with covariance k and noise variance α / w, summed over targets.
 
@@ -38,8 +52,12 @@ def marginal_likelihood(
     return _on_whole_matrix(_evidence, k, X, y, alpha, fit_intercept, sample_weight, memory)
 
 
-def _on_whole_matrix(criterion: Any, k: Any, X: Any, y: Any, alpha: Any, intercept: bool, sample_weight: Any, memory: Any) -> Array:
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if intercept else Shift.CHANGES_NOTHING)
+def _on_whole_matrix(
+    criterion: Any, k: Any, X: Any, y: Any, alpha: Any, intercept: bool, sample_weight: Any, memory: Any
+) -> Array:
+    training = read_training(
+        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if intercept else Shift.CHANGES_NOTHING
+    )
     training, alpha = training.number("alpha", alpha)
     training, y, _ = read_targets(training, y, centred=intercept)
     memory, needed = read_memory(memory), 4 * 8 * training.rows**2
@@ -49,14 +67,27 @@ def _on_whole_matrix(criterion: Any, k: Any, X: Any, y: Any, alpha: Any, interce
             f"{show_bytes(memory)}. Raise memory=, pass a sample, or use cross_validate."
         )
     kernel, (X,), _ = training.examples
-    value = _factorised(criterion, bool(intercept), memory, training.valid, kernel, X, y, training.weights, alpha)
+    value = _factorised(
+        criterion, bool(intercept), memory, training.valid, kernel, X, y, training.weights, alpha
+    )
     if not is_traced(value) and jnp.isnan(value).any():
-        raise ValueError(f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel.")
+        raise ValueError(
+            f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel."
+        )
     return value
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _factorised(criterion: Any, intercept: bool, memory: int, valid: Array, kernel: Kernel, X: Array, y: Array, *rest: Array) -> Array:
+def _factorised(
+    criterion: Any,
+    intercept: bool,
+    memory: int,
+    valid: Array,
+    kernel: Kernel,
+    X: Array,
+    y: Array,
+    *rest: Array,
+) -> Array:
     def evaluate(dtype: Any, kernel: Kernel, X: Array, y: Array, weights: Array, alpha: Array) -> Array:
         data, scales = prepare(kernel, X, X, dtype, memory), vanishing_root(weights)
         K = matrix(kernel, data, data, memory)
@@ -71,7 +102,9 @@ def _factorised(criterion: Any, intercept: bool, memory: int, valid: Array, kern
     return jnp.where(valid, precisely(evaluate, y.dtype, kernel, X, y, *rest), jnp.nan)
 
 
-def _leave_one_out(K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array) -> Array:
+def _leave_one_out(
+    K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array
+) -> Array:
     targets, present = y.reshape(len(y), -1), weights[:, None] > 0
     whitened = matmul(W, targets)
     coef = matmul(W.T, whitened)
@@ -82,7 +115,9 @@ def _leave_one_out(K: Array, W: Array, factor: Array, ones: Array, y: Array, wei
     return jnp.where(present, left_out, errors).reshape(y.shape)
 
 
-def _evidence(K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array) -> Array:
+def _evidence(
+    K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array
+) -> Array:
     targets, present = y.reshape(len(y), -1), weights > 0
     variances = jnp.diagonal(factor) ** 2 / jnp.where(present, weights, 1)
     volume = jnp.where(present, jnp.log(2 * math.pi * variances), 0).sum()

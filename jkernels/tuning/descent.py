@@ -85,7 +85,9 @@ def tune(
     def advance(point: PyTree, state: PyTree, results: PyTree, varying: PyTree, starts: PyTree) -> PyTree:
         def value_fn(point: PyTree) -> Array:  # traced only for an optimiser with a line search
             stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(varying, starts, strict=True))
-            return jax.lax.map(lambda fold: fold_loss(point, *fold[:2])[0], (*stacked, np.arange(len(starts)))).mean()
+            return jax.lax.map(
+                lambda fold: fold_loss(point, *fold[:2])[0], (*stacked, np.arange(len(starts)))
+            ).mean()
 
         value, grad = jax.tree.map(lambda *leaves: jnp.stack(leaves).mean(0), *results)
         updates, state = optimizer.update(grad, state, point, value=value, grad=grad, value_fn=value_fn)
@@ -93,14 +95,18 @@ def tune(
 
     state, history, best, best_step = jax.jit(optimizer.init)(point), [], point, 0
     for step in range(most):
-        outputs = in_parallel(functools.partial(lambda at, fold: evaluate(at, *fold), point), zip(varying, starts, strict=True))
+        outputs = in_parallel(
+            functools.partial(lambda at, fold: evaluate(at, *fold), point), zip(varying, starts, strict=True)
+        )
         results = jax.device_get([(value, grad) for (value, _), grad in outputs])
         history.append(np.mean([value for value, _ in results]))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results)):
             if step == 0:
                 fit(coordinates.params(point), X, y)  # an eager fit names the cause, if it lies there
                 raise ValueError("The loss or its gradient is not finite at the starting params.")
-            warn_unconverged(f"A fit failed at step {step} of tune, so it went halfway back to the best params.")
+            warn_unconverged(
+                f"A fit failed at step {step} of tune, so it went halfway back to the best params."
+            )
             point = jax.tree.map(lambda here, there: (here + there) / 2, point, best)
             continue
         if history[-1] <= np.nanmin(history):

@@ -22,7 +22,9 @@ def default_loss(model: Model, X: Array, y: Array) -> Array:
         return ((scores - jnp.asarray(y, scores.dtype).reshape(scores.shape)) ** 2).mean()
     codes, (first, second) = encode(y, len(X), model.classes).codes[:, None], class_pairs(len(model.classes))
     # Each row has a margin in each pair that holds its class.
-    pairs = np.argsort((codes != first[None]) & (codes != second[None]), 1, stable=True)[:, : len(model.classes) - 1]
+    pairs = np.argsort((codes != first[None]) & (codes != second[None]), 1, stable=True)[
+        :, : len(model.classes) - 1
+    ]
     margins = jnp.take_along_axis(scores.reshape(len(X), -1), pairs, 1)
     margins = jnp.where(codes == second[pairs], margins, -margins)
 

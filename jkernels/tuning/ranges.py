@@ -48,7 +48,9 @@ class Coordinates:
         try:
             flags = jax.tree.leaves(jax.tree.map(spread, False if frozen is None else frozen, params))
         except ValueError as error:
-            raise ValueError(f"frozen must be a prefix of params, with booleans as leaves: {error}") from error
+            raise ValueError(
+                f"frozen must be a prefix of params, with booleans as leaves: {error}"
+            ) from error
         self.ranges: dict[int, Range] = {}
         for place, (leaf, kind, fixed) in enumerate(zip(self.leaves, _ranges(params), flags, strict=True)):
             if fixed or kind is Range.FIXED or (kind is Range.FREE and not _is_real(leaf)):
@@ -65,7 +67,9 @@ class Coordinates:
                 value = np.minimum(value, 0.999) / (1 - np.minimum(value, 0.999))
             return value if kind is Range.FREE else np.log(np.where(value > 0, value, 1))
 
-        values = {place: free(np.asarray(self.leaves[place], float), kind) for place, kind in self.ranges.items()}
+        values = {
+            place: free(np.asarray(self.leaves[place], float), kind) for place, kind in self.ranges.items()
+        }
         return {place: jax.device_put(value.astype(self._dtype(place))) for place, value in values.items()}
 
     def params(self, point: dict[int, Array]) -> PyTree:
@@ -99,7 +103,9 @@ def _ranges(node: PyTree, inherited: Range = Range.FREE) -> list[Range]:
         elif isinstance(node, Positive) or (isinstance(node, Kernel) and name in node.positive):
             kind = Range.POSITIVE
         elif isinstance(node, Record) and name == "params":  # a user's own names promise nothing
-            found += [_ranges(leaf)[0] for leaf in jax.tree.leaves(child, is_leaf=lambda x: isinstance(x, Positive))]
+            found += [
+                _ranges(leaf)[0] for leaf in jax.tree.leaves(child, is_leaf=lambda x: isinstance(x, Positive))
+            ]
             continue
         else:
             kind = _BY_KEY.get(name, inherited) if isinstance(name, str) else inherited

@@ -35,7 +35,9 @@ def cross_validate(
     counts = {leaf.shape[:1] for leaf in jax.tree.leaves(params)}
     if len(counts) != 1 or counts & {(), (0,)}:
         shapes = [leaf.shape for leaf in jax.tree.leaves(params)]
-        raise ValueError(f"Every leaf of params needs the same leading axis of candidates, got shapes {shapes}.")
+        raise ValueError(
+            f"Every leaf of params needs the same leading axis of candidates, got shapes {shapes}."
+        )
     candidates = [take(params, index) for index in range(counts.pop()[0])]
     folds_for = functools.partial(make_folds, X, y, folds, key, first_only=False)
     splits, blank = plan_fits(fit, candidates[0], y, folds_for)

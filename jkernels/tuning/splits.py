@@ -32,7 +32,9 @@ def read_data(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     X, y = as_numbers("X", X), np.asarray(y)
     require_finite("X", X)
     if not X.ndim or y.shape[:1] != X.shape[:1]:
-        raise ValueError(f"y has shape {y.shape}, but X has shape {X.shape}. Pass one label or target per row.")
+        raise ValueError(
+            f"y has shape {y.shape}, but X has shape {X.shape}. Pass one label or target per row."
+        )
     return X, y
 
 
@@ -40,7 +42,9 @@ def one_split(X: np.ndarray, y: np.ndarray, held_X: np.ndarray, held_y: np.ndarr
     return Folds([None], lambda _: (X, y, held_X, held_y))
 
 
-def make_folds(X: np.ndarray, y: np.ndarray, count: int, key: Array | None, classes: bool, first_only: bool) -> Folds:
+def make_folds(
+    X: np.ndarray, y: np.ndarray, count: int, key: Array | None, classes: bool, first_only: bool
+) -> Folds:
     """Each fold holds out 1 / `count` of each class, rounded down. The few rows left over always train."""
     count = whole_number("folds", count, 2)
     seed = 0 if key is None else int(jax.random.bits(key, dtype=jnp.uint32))
@@ -49,7 +53,9 @@ def make_folds(X: np.ndarray, y: np.ndarray, count: int, key: Array | None, clas
     strata = [shuffled[codes == code] for code in range(codes.max(initial=0) + 1)]
     held = np.concatenate([rows[: len(rows) // count * count].reshape(count, -1) for rows in strata], 1)
     if not held.size:
-        raise ValueError(f"{count} folds need at least {count} rows{' of some class' * classes}. Use fewer folds.")
+        raise ValueError(
+            f"{count} folds need at least {count} rows{' of some class' * classes}. Use fewer folds."
+        )
 
     def rest(fold: np.ndarray) -> np.ndarray:
         return np.concatenate([rows[~np.isin(rows, fold)] for rows in strata])
@@ -62,13 +68,17 @@ def make_folds(X: np.ndarray, y: np.ndarray, count: int, key: Array | None, clas
     _require_narrowable("X", X)
     if classes:
         labels = [y[rows] for rows in splits[0]]
-        return Folds([(X[train], X[test]) for train, test in splits], lambda Xs: (Xs[0], labels[0], Xs[1], labels[1]))
+        return Folds(
+            [(X[train], X[test]) for train, test in splits], lambda Xs: (Xs[0], labels[0], Xs[1], labels[1])
+        )
     y = as_numbers("y", y)
     _require_narrowable("y", y)
     return Folds([(X[train], y[train], X[test], y[test]) for train, test in splits], lambda data: data)
 
 
-def plan_fits(fit: Fit, params: PyTree, y: np.ndarray, folds_for: Callable[[bool], Folds]) -> tuple[Folds, Model | None]:
+def plan_fits(
+    fit: Fit, params: PyTree, y: np.ndarray, folds_for: Callable[[bool], Folds]
+) -> tuple[Folds, Model | None]:
     """The folds that suit `fit`'s kind of model, and an all-zero model to start from if it takes `init=`."""
 
     def blank(folds: Folds) -> Any:
@@ -99,7 +109,9 @@ def fit_from(fit: Fit, params: PyTree, X: Array, y: Array, init: Model | None) -
         return fit(params, X, y), None
     model = fit(params, X, y, init=init)
     leaves = zip(jax.tree.leaves(model), jax.tree.leaves(init), strict=True)
-    return model, jax.tree.unflatten(jax.tree.structure(init), [jnp.asarray(new, old.dtype) for new, old in leaves])
+    return model, jax.tree.unflatten(
+        jax.tree.structure(init), [jnp.asarray(new, old.dtype) for new, old in leaves]
+    )
 
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -117,6 +129,13 @@ def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[An
 
 def _require_narrowable(name: str, values: np.ndarray) -> None:
     """Folds enter a compiled function in the working type, where a fit cannot shift them first."""
-    narrow = values.astype(float_dtype(values) if is_float(values) else jax.dtypes.canonicalize_dtype(values.dtype))
-    if narrow.dtype != values.dtype and (abs(narrow - values).max(0) > 1e-3 * values.std(0))[np.ptp(values, 0) > 0].any():
-        raise ValueError(f"{name} lies too far from 0 for {narrow.dtype}. Subtract its mean, or use 64-bit mode.")
+    narrow = values.astype(
+        float_dtype(values) if is_float(values) else jax.dtypes.canonicalize_dtype(values.dtype)
+    )
+    if (
+        narrow.dtype != values.dtype
+        and (abs(narrow - values).max(0) > 1e-3 * values.std(0))[np.ptp(values, 0) > 0].any()
+    ):
+        raise ValueError(
+            f"{name} lies too far from 0 for {narrow.dtype}. Subtract its mean, or use 64-bit mode."
+        )
