@@ -64,9 +64,9 @@ def ceil_div(count: Array, size: int) -> Array:
     return -(-count // size)
 
 
-def bucket(count: int, steps: int = 8) -> int:
+def bucket(count: int, steps: int = 8, finest: int = 64) -> int:
     """Round up to one of `steps` sizes per doubling, so that nearby sizes share compiled code."""
-    step = max(2 ** math.ceil(math.log2(max(count, 1))) // (2 * steps), 1)
+    step = max(2 ** math.ceil(math.log2(max(count, 1))) // (2 * steps), finest)
     return ceil_div(max(count, 1), step) * step
 
 
@@ -108,7 +108,7 @@ def in_batches(function: Callable[[Array], Array], rows: np.ndarray, most: int =
     results = []
     for start in range(0, max(len(rows), 1), most):
         batch = rows[start : start + most]
-        size = bucket(len(batch), 1 if len(batch) <= 1024 else 4)
+        size = bucket(len(batch), 1 if len(batch) <= 1024 else 4, finest=8)
         results.append(np.asarray(function(pad(batch, size)))[: len(batch)])
     return np.concatenate(results)
 

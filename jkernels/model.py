@@ -1,5 +1,7 @@
 """What a fit returns: one type for every kernel expansion, and a small one for neighbours."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,6 +29,7 @@ class Model(Record):
     # For a fit that needed float64: the weights' further digits. Predictions are then summed in float64.
     remainders: Array | None = None
     calibration: Array | None = None  # a slope and an offset for each pair's log-odds
+    feature_names: tuple[Any, ...] | None = static(default=None)  # the columns of a data frame
 
     @property
     def classes(self) -> Array | None:
@@ -71,6 +74,7 @@ class Neighbors(Record):
     labels: StaticClasses | Array
     valid: Array  # False if traced data was not finite
     n_neighbors: int = static()
+    feature_names: tuple[Any, ...] | None = static(default=None)
 
     @property
     def classes(self) -> Array:

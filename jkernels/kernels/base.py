@@ -1,13 +1,15 @@
 """The kernel type."""
 
 import enum
+import functools
+import operator
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, is_traced
 from jkernels.kernels.pair import Pair
 from jkernels.records import Record
 
@@ -46,6 +48,19 @@ class Kernel(Record):
     def keeps_integers(self) -> bool:
         """Whether some part reads integer examples as integers."""
         return any(part.keeps_integers for part in self.parts().values())
+
+    def in_range(self) -> Array:
+        """False if a traced hyperparameter has a sign that its concrete value would be refused for."""
+        signs = [
+            getattr(self, name) >= 0
+            for name in self.positive
+            if name != "coef0" and is_traced(getattr(self, name))
+        ]
+        return functools.reduce(
+            operator.and_,
+            [*map(jnp.all, signs), *(part.in_range() for part in self.parts().values())],
+            np.True_,
+        )
 
     def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> "Kernel":
         """Trace the user's functions in this kernel, as they are now, for examples of this type."""

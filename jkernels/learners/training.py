@@ -34,10 +34,7 @@ class Training(NamedTuple):
 
     def number(self, name: str, value: Any, allowed: str = POSITIVE) -> tuple["Training", Array]:
         """A hyperparameter in the working type, and this record with its range taken into `valid`."""
-        value, dtype = parameter(name, value, allowed), self.examples.dtype
-        with np.errstate(over="ignore"):
-            value = namespace(value).asarray(value, dtype)
-        parameter(f"{name}, as {dtype},", value, allowed)
+        value = _narrowed(name, parameter(name, value, allowed), allowed, self.examples.dtype)
         return self._replace(valid=self.valid & RANGES[allowed](value)), value
 
 
@@ -45,8 +42,16 @@ def read_training(k: Any, X: Any, sample_weight: Any, tolerated: Shift) -> Train
     examples = read_examples(k, tolerated, X=X)
     if not (rows := len(examples.sets[0])):
         raise ValueError("X has no rows. A fit needs at least one example.")
-    weights = row_weights(sample_weight, rows).astype(examples.dtype)
-    return Training(examples, weights, RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any())
+    weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)
+    valid = RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any()
+    return Training(examples, weights, valid & examples.kernel.in_range())
+
+
+def _narrowed(name: str, value: Array, allowed: str, dtype: np.dtype) -> Array:
+    with np.errstate(over="ignore"):
+        value = namespace(value).asarray(value, dtype)
+    parameter(f"{name}, as {dtype},", value, allowed, scalar=False)
+    return value
 
 
 def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, Array, Array]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, first_where
+from jkernels.matrices.products import times
 from jkernels.solvers.columns import Columns
 from jkernels.solvers.problem import Dual, Iterate, extremes, middle
 from jkernels.solvers.steps import Block, solve_block
@@ -24,27 +25,34 @@ class Scratch(NamedTuple):
 
 def no_block_yet(variables: int, block: int, dtype: Any) -> Scratch:
     """At first the kept places point past the last variable, and stand idle."""
-    half = 0 if block >= variables else block // 2
-    return Scratch(jnp.full(half, variables, jnp.int32), jnp.zeros((half, half), dtype), None)
+    return Scratch(
+        jnp.full(block // 2, variables, jnp.int32), jnp.zeros((block // 2, block // 2), dtype), None
+    )
+
+
+def one_block(K: Array) -> Scratch:
+    """A small problem is a single block, all of which stays."""
+    return Scratch(jnp.arange(len(K), dtype=jnp.int32), K, None)
 
 
 def ascend(
     dual: Dual,
-    columns: Columns,
+    columns: Columns | None,
+    pallas: bool,
     state: Iterate,
     keep_going: Callable[[Iterate], Array],
     tol: Array,
     max_iter: Array,
 ) -> Iterate:
-    variables, whole = len(dual.lo), columns.stored is not None
+    """`columns` is None for a problem of one block."""
+    variables = len(dual.lo)
 
     def one_round(state: Iterate) -> Iterate:
         beta, gradient, (kept, kept_gram, cache) = state.beta, state.gradient, state.scratch
         highest, lowest = extremes(dual, beta, gradient)
-        excess = (gradient - dual.spread(middle(highest, lowest))).astype(columns.dtype)
-        if whole:
-            chosen, K = jnp.arange(variables, dtype=jnp.int32), columns.stored
-        else:
+        excess = (gradient - dual.spread(middle(highest, lowest))).astype(kept_gram.dtype)
+        chosen, K = kept, kept_gram
+        if columns is not None:
             fresh = _violators(dual, beta, excess, kept)
             chosen = jnp.concatenate([fresh, kept])
             upper = columns.between(fresh, chosen)
@@ -60,18 +68,23 @@ def ascend(
             (hi - before).astype(K.dtype),
             jnp.zeros_like(chosen) if groups is None else groups,
             # The rest of the gradient goes stale as a block moves, so solving it exactly is wasted.
-            target=jnp.maximum(tol / 2, (highest - lowest).max() * (1e-4 if whole else 0.1)).astype(K.dtype),
+            target=jnp.maximum(tol / 2, (highest - lowest).max() * (0.1 if columns else 1e-4)).astype(
+                K.dtype
+            ),
             # Under `vmap`, finished problems sit through the others' rounds.
             most_steps=jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS), 0),
         )
-        move, steps = solve_block(block, len(dual.total), columns.plan.pallas)
+        move, steps = solve_block(block, len(dual.total), pallas)
         local = Dual(None, lo, hi, dual.total - dual.group_sums(beta), groups)
         after = _settle(local, before, move)
 
-        free = local.is_free(after)
-        cache, change = columns.product(cache, chosen, after - before, lasting=free)
-        staying = first_where(free)[: len(kept)]
-        scratch = Scratch(chosen[staying], K[staying][:, staying], cache)
+        if columns is None:
+            change, scratch = times(K, after - before), state.scratch
+        else:
+            free = local.is_free(after)
+            cache, change = columns.product(cache, chosen, after - before, lasting=free)
+            staying = first_where(free)[: len(kept)]
+            scratch = Scratch(chosen[staying], K[staying][:, staying], cache)
         beta, stalled = beta.at[chosen].set(after, mode="drop"), (after == before).all()
         return Iterate(beta, gradient - change, state.steps + steps, state.rounds + 1, stalled, scratch)
 

@@ -1,4 +1,4 @@
-"""How a dual solver reads its Gram matrix: stored if it is one block, else cached or recomputed."""
+"""How a dual solver reads its Gram matrix: whole, by blocks, or by columns that are cached or recomputed."""
 
 import functools
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from jkernels.arrays import Array, first_where, length, take
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.cache import ColumnCache, cached_product
 from jkernels.matrices.prepared import Prepared
-from jkernels.matrices.products import matrix, product, times
+from jkernels.matrices.products import matrix, product
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import tile
 from jkernels.solvers.plan import Plan
@@ -39,7 +39,7 @@ class Columns:
 
     def __init__(self, gram: Gram, subset: Subset | None, dual: Dual, plan: Plan) -> None:
         (self.kernel, self.data, self.compressed), self.dual, self.plan = gram, dual, plan
-        self.dtype, rows = gram.data.dtype, length(gram.data)
+        rows = length(gram.data)
         if subset is None:
             self.members, self.examples, self.pieces = None, gram.data, [(gram.data, 0)]
         else:
@@ -48,10 +48,10 @@ class Columns:
             self.pieces = [
                 (take(gram.data, members), label * rows) for label, members in zip(*subset, strict=True)
             ]
-        self.stored: Array = None
-        if plan.block >= len(dual.lo):
-            variables = dual.by_variable(self.examples)
-            self.stored = matrix(gram.kernel, variables, variables, plan.memory)
+
+    def whole(self) -> Array:
+        variables = self.dual.by_variable(self.examples)
+        return matrix(self.kernel, variables, variables, self.plan.memory)
 
     def between(self, left: Array, right: Array) -> Array:
         """K[left, right]."""
@@ -62,8 +62,6 @@ class Columns:
         self, cache: ColumnCache | None, chosen: Array, weights: Array, lasting: Array
     ) -> tuple[ColumnCache | None, Array]:
         """K[:, chosen] @ weights. `lasting` marks the columns that are likely to be needed again."""
-        if self.stored is not None:
-            return cache, times(self.stored, weights)
         rows, sums = self._rows(chosen), []
         if cache is None:
             return cache, self._recomputed(rows, weights)
@@ -75,8 +73,6 @@ class Columns:
 
     def times(self, beta: Array) -> Array:
         """K @ beta."""
-        if self.stored is not None:
-            return times(self.stored, beta)
         rows = jnp.arange(length(self.examples), dtype=jnp.int32) if self.members is None else self.members
         return self._recomputed(rows, self.dual.by_row(beta, len(rows)))
 

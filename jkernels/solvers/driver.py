@@ -12,6 +12,7 @@ from jax import lax
 
 from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_traced, length, split, take
 from jkernels.matrices.cache import ColumnCache, empty_cache
+from jkernels.matrices.products import times
 from jkernels.solvers import blocks, full
 from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
@@ -69,7 +70,7 @@ def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) ->
     @jax.custom_batching.sequential_vmap
     def solve(shared: Shared, tasks: Task) -> Outcome:
         def solve_batch(cache: ColumnCache | None, batch: Task) -> tuple[ColumnCache | None, Outcome]:
-            state = _begin(shared, batch, plan)
+            state = _begin(shared.gram, batch, plan)
             _, cache, solution = _advance(shared, batch, state, cache, _FOREVER, plan)
             return cache, solution
 
@@ -89,7 +90,7 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) 
         cache = cache_shape and jax.device_put(empty_cache(*cache_shape))
         for index in range(length(batches)):
             batch = take(batches, index)
-            state, running = _begin(shared, batch, plan), True
+            state, running = _begin(shared.gram, batch, plan), True
             while running:
                 started = time.perf_counter()
                 state, cache, solution = _advance(shared, batch, state, cache, np.int32(rounds), plan)
@@ -102,52 +103,82 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) 
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: length(tasks)], *solutions)
 
 
+def _begin(gram: Gram, batch: Task, plan: Plan) -> Iterate:
+    beta = None if batch.start is None else _feasible(batch.dual, batch.start)
+    return _first_state(gram, batch._replace(start=beta), plan)
+
+
+@jax.jit
+@jax.vmap
+def _feasible(dual: Dual, start: Array) -> Array:
+    return feasible_near(*cast_floats((dual, start), jnp.float64))
+
+
 @functools.partial(jax.jit, static_argnames="plan")
-def _begin(shared: Shared, batch: Task, plan: Plan) -> Iterate:
+def _first_state(gram: Gram, batch: Task, plan: Plan) -> Iterate:
     def begin(task: Task) -> Iterate:
         dual = cast_floats(task.dual, jnp.float64)
+        columns = Columns(gram, task.subset, dual, plan)
+        K = columns.whole() if plan.whole else None
         beta, gradient = jnp.zeros_like(dual.linear), dual.linear
-        if task.start is not None or plan.solver == "full":
-            columns = Columns(shared.gram, task.subset, dual, plan)
         if task.start is not None:
-            beta = feasible_near(dual, task.start.astype(jnp.float64))
-            gradient = dual.linear - columns.times(beta)
-        if plan.solver == "full":
-            scratch: PyTree = full.at_rest(dual, jnp.asarray(columns.stored, jnp.float64), beta, gradient)
+            beta = task.start
+            gradient -= columns.times(beta) if K is None else times(K, beta)
+        if K is None:
+            scratch: PyTree = blocks.no_block_yet(len(beta), plan.block, gram.data.dtype)
         else:
-            scratch = blocks.no_block_yet(len(beta), plan.block, shared.gram.data.dtype)
-        valid = task.valid & jnp.isfinite(shared.gram.data.diagonal).all()
-        zero = jnp.int32(0)
+            scratch = (
+                full.at_rest(dual, K.astype(jnp.float64), beta, gradient)
+                if plan.full
+                else blocks.one_block(K)
+            )
+        valid, zero = task.valid & jnp.isfinite(gram.data.diagonal).all(), jnp.int32(0)
         return Iterate(beta, jnp.where(valid, gradient, jnp.nan), zero, zero, jnp.bool(False), scratch)
 
     return _side_by_side(begin, plan)(batch)
 
 
-@functools.partial(jax.jit, static_argnames="plan", donate_argnames=("states", "cache"))
 def _advance(
     shared: Shared, batch: Task, states: Iterate, cache: ColumnCache | None, rounds: Array, plan: Plan
 ) -> tuple[Iterate, ColumnCache | None, Outcome]:
-    """At most `rounds` more rounds. Only a batch of one has a cache."""
+    """At most `rounds` more rounds. With its Gram matrix stored, one compiled solver serves every kernel."""
+    gram, subset = (None, None) if plan.whole else (shared.gram, batch.subset)
+    return _rounds(gram, batch.dual, subset, states, cache, shared.tol, shared.max_iter, rounds, plan)
 
-    def advance(task: Task, state: Iterate) -> tuple[Iterate, Outcome]:
-        nonlocal cache
-        dual, first_round = cast_floats(task.dual, jnp.float64), state.rounds
+
+@functools.partial(jax.jit, static_argnames="plan", donate_argnames=("states", "cache"))
+def _rounds(
+    gram: Gram | None,
+    duals: Dual,
+    subsets: Subset | None,
+    states: Iterate,
+    cache: ColumnCache | None,
+    tol: Array,
+    max_iter: Array,
+    rounds: Array,
+    plan: Plan,
+) -> tuple[Iterate, ColumnCache | None, Outcome]:
+    tol = tol.astype(jnp.float64)
+
+    def advance(dual: Dual, subset: Subset | None, state: Iterate) -> tuple[Iterate, Outcome]:
+        nonlocal cache  # only a batch of one has a cache
+        dual, first_round = cast_floats(dual, jnp.float64), state.rounds
 
         def keep_going(state: Iterate) -> Array:
-            unfinished = (kkt_gap(dual, state.beta, state.gradient) > shared.tol) & ~state.stalled
-            return unfinished & (state.steps < shared.max_iter) & (state.rounds - first_round < rounds)
+            unfinished = (kkt_gap(dual, state.beta, state.gradient) > tol) & ~state.stalled
+            return unfinished & (state.steps < max_iter) & (state.rounds - first_round < rounds)
 
-        if plan.solver == "full":
+        if plan.full:
             state = full.ascend(dual, state, keep_going)
         else:
-            columns = Columns(shared.gram, task.subset, dual, plan)
+            columns = None if gram is None else Columns(gram, subset, dual, plan)
             state = state._replace(scratch=state.scratch._replace(cache=cache))
-            state = blocks.ascend(dual, columns, state, keep_going, shared.tol, shared.max_iter)
+            state = blocks.ascend(dual, columns, plan.pallas, state, keep_going, tol, max_iter)
             state, cache = state._replace(scratch=state.scratch._replace(cache=None)), state.scratch.cache
-        return state, cast_floats(_conclude(dual, state, shared.tol), shared.gram.data.dtype)
+        return state, cast_floats(_conclude(dual, state, tol), duals.lo.dtype)
 
-    states, solutions = _side_by_side(advance, plan)(batch, states)
-    return states, cache, solutions
+    states, outcomes = _side_by_side(advance, plan)(duals, subsets, states)
+    return states, cache, outcomes
 
 
 def _side_by_side(function: Callable[..., PyTree], plan: Plan) -> Callable[..., PyTree]:

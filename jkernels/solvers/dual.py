@@ -138,7 +138,9 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     compressed = compress(X) if tasks.subset is None and len(X) > _LARGE else None
     X = jax.device_put(X)
     data = prepare(kernel, X, X if compressed is None else None, dtype, memory)
-    shared = Shared(Gram(kernel, data, compressed), tol, np.int32(min(max_iter, 2**31 - 1)))
+    shared = Shared(
+        Gram(kernel, data, compressed), namespace(tol).asarray(tol, dtype), np.int32(min(max_iter, 2**31 - 1))
+    )
     tasks = cast_floats(tasks, dtype)
     if is_traced(X):
         tasks = tasks._replace(valid=tasks.valid & jnp.isfinite(X).all())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array
@@ -61,5 +62,5 @@ def _largest_curvature(dual: Dual, K: Array) -> Array:
     def multiply(_: Array, direction: Array) -> Array:
         return feasible(matmul(K, direction / jnp.maximum(jnp.linalg.norm(direction), 1e-100)))
 
-    start = feasible(jax.random.normal(jax.random.key(0), movable.shape, K.dtype))
+    start = feasible(np.random.default_rng(0).standard_normal(movable.shape))
     return jnp.maximum(1.1 * jnp.linalg.norm(lax.fori_loop(0, 30, multiply, start)), 1e-9)

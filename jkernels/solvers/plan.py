@@ -10,7 +10,8 @@ from jkernels.matrices.cache import CHUNK
 
 
 class Plan(NamedTuple):
-    solver: str
+    full: bool  # the plain ascent, not the one on blocks
+    whole: bool  # the Gram matrix is stored
     block: int
     slots: int  # cached columns; 0 to recompute them
     batch: int  # problems solved side by side
@@ -34,13 +35,13 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
                 f'solver="full" holds the whole Gram matrix, which takes {show_bytes(needed)}, and memory is '
                 f"{show_bytes(memory)}. Use the default solver, or raise memory=."
             )
-        return Plan(solver, shape.variables, 0, 1, False, memory)
+        return Plan(True, True, shape.variables, 0, 1, False, memory)
     block = _block_size(shape, memory)
     slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
     # A traced fit may be lowered for any device; an eager one on a CPU need not even trace the GPU's loop.
     pallas = shape.itemsize == 4 and (is_recent_gpu() or (on_cpu() and not eager))
-    return Plan(solver, block, slots, batch, pallas, memory // batch)
+    return Plan(False, block == shape.variables, block, slots, batch, pallas, memory // batch)
 
 
 def _block_size(shape: Shape, memory: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jkernels.arrays import Array, PyTree
 from jkernels.checks import whole_number
-from jkernels.model import Model
+from jkernels.model import Model, Neighbors
 from jkernels.solvers.report import warn_unconverged
 from jkernels.tuning.losses import default_loss
 from jkernels.tuning.ranges import Coordinates, Range
@@ -22,7 +22,7 @@ _PATIENCE = 5  # steps without a gain, after which the default schedule ends
 
 class Tuned(NamedTuple):
     params: PyTree  # those with the lowest loss
-    model: Model  # fitted with them on all the rows
+    model: Model | Neighbors  # fitted with them on all the rows
     history: np.ndarray  # the loss at each step, from the start
 
 
