@@ -1,6 +1,8 @@
 """Small array tools that serve both concrete and traced values."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -33,6 +35,12 @@ def namespace(*trees: PyTree) -> ModuleType:
 
 def is_float(array: Array) -> bool:
     return jnp.issubdtype(jnp.result_type(array), jnp.floating)
+
+
+def finite_rows(rows: PyTree) -> Array:
+    """Whether each row is free of NaN and infinity."""
+    flags = (namespace(leaf).isfinite(leaf).all(tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(rows))
+    return functools.reduce(operator.and_, flags)
 
 
 def float_dtype(*arrays: Array) -> np.dtype:
@@ -70,13 +78,15 @@ def bucket(count: int, steps: int = 8, finest: int = 64) -> int:
     return ceil_div(max(count, 1), step) * step
 
 
-def pad(array: Array, count: int, fill: Any = None) -> Array:
+def pad(rows: PyTree, count: int, fill: Any = None) -> PyTree:
     """Extend to `count` rows with `fill`, or with the first row, which any kernel accepts."""
-    if len(array) == count:
-        return array
-    xp = namespace(array)
-    row = array[:1] if fill is None and len(array) else xp.asarray(fill or 0, array.dtype)
-    return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+
+    def extend(array: Array) -> Array:
+        xp = namespace(array)
+        row = array[:1] if fill is None and len(array) else xp.asarray(fill or 0, array.dtype)
+        return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+
+    return rows if length(rows) == count else jax.tree.map(extend, rows)
 
 
 def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:

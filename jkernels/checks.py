@@ -1,5 +1,6 @@
 """Checks on arguments. Shapes are always checked; values only when they are concrete."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -21,8 +22,12 @@ FINITE, POSITIVE, NON_NEGATIVE, FRACTION = RANGES
 
 def as_numbers(name: str, value: Any) -> Array:
     """A NumPy array of booleans, integers or floats; a JAX array if anything in `value` is traced."""
-    if hasattr(value, "todense"):
-        raise ValueError(f"{name} is a sparse matrix. Pass {name}.todense().")
+    if hasattr(value, "tocsr"):
+        if (size := math.prod(value.shape) * value.dtype.itemsize) > 2**31:
+            raise ValueError(
+                f"{name} must be dense here, and would take {size / 2**30:.3g} GiB. Pass fewer features."
+            )
+        value = value.toarray()
     array: Array
     if isinstance(value, jax.core.Tracer):
         array = value

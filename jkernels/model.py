@@ -1,15 +1,16 @@
 """What a fit returns: one type for every kernel expansion, and a small one for neighbours."""
 
-from typing import Any
+import reprlib
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, is_traced
 from jkernels.kernels.base import Kernel
 from jkernels.labels import StaticClasses, class_values
 from jkernels.records import Record, static
-from jkernels.solvers.report import FitInfo
+from jkernels.solvers.report import FitInfo, Status
 
 
 class Model(Record):
@@ -29,7 +30,7 @@ class Model(Record):
     # For a fit that needed float64: the weights' further digits. Predictions are then summed in float64.
     remainders: Array | None = None
     calibration: Array | None = None  # a slope and an offset for each pair's log-odds
-    feature_names: tuple[Any, ...] | None = static(default=None)  # the columns of a data frame
+    feature_names: tuple[str, ...] | None = static(default=None)  # the columns of a data frame
 
     @property
     def classes(self) -> Array | None:
@@ -60,8 +61,18 @@ class Model(Record):
         return nowhere.at[self.members].set(classes, mode="drop", wrap_negative_indices=False)
 
     def __repr__(self) -> str:
-        classes = "" if self.classes is None else f", classes={np.shape(self.classes)[-1]}"
-        return f"Model({self.task}, kernel={self.kernel}, points={self.points.shape}{classes})"
+        facts = [self.task, f"kernel={self.kernel}"]
+        # Leaves may be tracers, shapes or a stack of models; only plain ones can be summarised.
+        if (
+            isinstance(self.info.status, jax.Array | np.generic | np.ndarray)
+            and not is_traced(self)
+            and self.info.status.ndim == 0
+        ):
+            facts += [f"{len(self.points)} points of shape {self.points.shape[1:]}"]
+            facts += [f"classes={reprlib.repr(self.classes.tolist())}"] if self.classes is not None else []
+            facts += ["calibrated"] if self.calibration is not None else []
+            facts += [Status(int(self.info.status)).name.lower()]
+        return f"Model({', '.join(facts)})"
 
 
 class Neighbors(Record):
@@ -74,7 +85,7 @@ class Neighbors(Record):
     labels: StaticClasses | Array
     valid: Array  # False if traced data was not finite
     n_neighbors: int = static()
-    feature_names: tuple[Any, ...] | None = static(default=None)
+    feature_names: tuple[str, ...] | None = static(default=None)
 
     @property
     def classes(self) -> Array:

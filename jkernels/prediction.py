@@ -7,12 +7,15 @@ import jax
 import numpy as np
 
 from jkernels.arrays import Array, in_batches, is_eager, namespace
+from jkernels.frames import in_order
 from jkernels.kernels.examples import read_queries
 from jkernels.labels import decode
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
+from jkernels.matrices.sparsity import hold
 from jkernels.model import Model, Neighbors
 from jkernels.scoring import expansions, neighbors
+from jkernels.sparse import SparseRows
 
 
 def decision_function(
@@ -65,7 +68,14 @@ def _scores(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | None
     if not isinstance(model, Model | Neighbors):
         raise TypeError(f"Expected a fitted model first, then X; got {type(model).__name__}.")
     memory = read_memory(memory)
-    examples = read_queries(model.kernel, X, model.points, model.origin)
+    if isinstance(model.points, SparseRows):
+        X = hold(model.kernel, memory, in_order(X, model.feature_names), model.points)[0]
+    elif hasattr(X, "tocsr"):  # dense as the points are, a batch at a time
+        X, step = X.tocsr(), max(memory // (32 * X.shape[-1]), 1)
+        batches = (X[start : start + step].toarray() for start in range(0, max(X.shape[0], 1), step))
+        pieces = [_scores(model, batch, pairwise, memory) for batch in batches]
+        return namespace(pieces).concatenate(pieces)
+    examples = read_queries(model.kernel, in_order(X, model.feature_names), model.points, model.origin)
     kernel, (X,) = examples.kernel, examples.sets
     scorer: Any = neighbors if isinstance(model, Neighbors) else expansions
     if not is_eager(model, X):

@@ -9,10 +9,12 @@ from jax import lax
 
 from jkernels.arrays import Array, cast_floats, float_dtype, is_float, is_traced, namespace
 from jkernels.checks import as_numbers, require_finite
+from jkernels.frames import column_names, in_order
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.pair import Pair
+from jkernels.sparse import SparseRows
 
 
 class Examples(NamedTuple):
@@ -30,7 +32,8 @@ class Examples(NamedTuple):
 def read_examples(k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, **sets: Any) -> Examples:
     """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect."""
     kernel = as_kernel(k)
-    arrays = [read_rows(kernel, name, rows) for name, rows in sets.items()]
+    names = column_names(next(iter(sets.values())))
+    arrays = [read_rows(kernel, name, in_order(rows, names)) for name, rows in sets.items()]
     return _convert(kernel, arrays, tolerated)
 
 
@@ -52,6 +55,9 @@ def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array) -> Exampl
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
+    if isinstance(rows, SparseRows):
+        require_finite(name, values := as_numbers(name, rows.values))
+        return rows.replace(values=values)
     array = as_numbers(name, rows)
     if array.ndim < (1 if _takes_row_numbers(kernel) else 2) and array.size:
         raise ValueError(
@@ -72,7 +78,9 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
                 f"Examples differ in shape: got {array.shape[1:]} features, expected {origin.shape}. "
                 "Pass the same features, in the same order."
             )
-    if kernel.keeps_integers and not any(map(is_float, arrays)):
+    if isinstance(arrays[0], SparseRows):
+        sets = [rows.replace(values=_shift(rows.values, np.zeros(1, origin.dtype))) for rows in arrays]
+    elif kernel.keeps_integers and not any(map(is_float, arrays)):
         sets = [_widen(array) for array in arrays]
     else:
         sets = [_shift(array, origin) for array in arrays]
@@ -82,7 +90,8 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
 
 def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Examples:
     origin = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
-    if kernel.shift >= tolerated and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
+    shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
+    if shiftable and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
         # Concrete sets decide, as only they can hold more digits than the working type.
         known = [array for array in arrays if not is_traced(array) and len(array)]
         origin = _lossless_origin(known or arrays[:1], origin.dtype)

@@ -1,5 +1,6 @@
 """Kernels that depend on where the examples lie, most of them through x·z."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -132,6 +133,10 @@ def precomputed(K: Any) -> Kernel:
 
 def default_gamma(X: Any) -> Array:
     """1 / (features × the variance of all entries), as scikit-learn's "scale"; 1 without variance."""
+    if hasattr(X, "tocsr") and 0 < X.nnz < math.prod(X.shape) / 2:  # mostly zeros, so nothing cancels
+        X, entries = X.tocsr().astype(float), math.prod(X.shape)
+        require_finite("X", X.data)
+        return float(1 / (X.shape[1] * (X.multiply(X).sum() / entries - (X.sum() / entries) ** 2) or 1))
     X = as_numbers("X", X)
     if X.ndim < 2 or X.size == 0:
         raise ValueError(

@@ -18,8 +18,10 @@ from jkernels.checks import (
     require_finite,
     row_weights,
 )
+from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
 from jkernels.kernels.examples import Examples, read_examples
+from jkernels.matrices.sparsity import hold
 from jkernels.model import Model
 
 
@@ -27,6 +29,7 @@ class Training(NamedTuple):
     examples: Examples
     weights: Array
     valid: Array  # False if a traced argument is out of range
+    feature_names: tuple[str, ...] | None
 
     @property
     def rows(self) -> int:
@@ -38,13 +41,15 @@ class Training(NamedTuple):
         return self._replace(valid=self.valid & RANGES[allowed](value)), value
 
 
-def read_training(k: Any, X: Any, sample_weight: Any, tolerated: Shift) -> Training:
-    examples = read_examples(k, tolerated, X=X)
+def read_training(
+    k: Any, X: Any, sample_weight: Any, tolerated: Shift, memory: int | None = None
+) -> Training:
+    examples = read_examples(k, tolerated, X=hold(k, memory, X)[0])
     if not (rows := len(examples.sets[0])):
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)
     valid = RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any()
-    return Training(examples, weights, valid & examples.kernel.in_range())
+    return Training(examples, weights, valid & examples.kernel.in_range(), column_names(X))
 
 
 def _narrowed(name: str, value: Array, allowed: str, dtype: np.dtype) -> Array:
@@ -89,7 +94,16 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
     elif is_traced(weights):
         members = class_members(np.zeros(len(X), np.int32), 1, used)
     return jax.device_put(
-        Model(kernel, X, weights, origin=origin, support=support, members=members, **fields)
+        Model(
+            kernel,
+            X,
+            weights,
+            origin=origin,
+            support=support,
+            members=members,
+            feature_names=training.feature_names,
+            **fields,
+        )
     )
 
 

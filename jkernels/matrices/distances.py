@@ -15,6 +15,7 @@ from jkernels.arrays import Array, ceil_div
 from jkernels.derivatives import with_derivative_of
 from jkernels.kernels.pair import squared_distance
 from jkernels.matrices.pairwise import pairwise
+from jkernels.sparse import dense, stored_values
 
 _LINES = 16  # rows or columns repaired at a time
 
@@ -57,11 +58,11 @@ def repaired(
     """`squares`, with differences taken wherever two `fragile` examples lost too many digits."""
 
     def by_differences(X: Array, Z: Array, weights: Array) -> Array:
-        return pairwise(lambda x, z: squared_distance(x, z, weights), X, Z, memory)
+        return pairwise(lambda x, z: squared_distance(dense(x), dense(z), weights), X, Z, memory)
 
     def repair(squares: Array, rows: Points, columns: Points, weights: Array) -> Array:
         # A relative error e in r² moves exp(−r²) by at most 0.4 e.
-        share = 0.4 * rounding(rows.values[0].size, squares.dtype) / tolerance(squares.dtype)
+        share = 0.4 * rounding(stored_values(rows.values)[0].size, squares.dtype) / tolerance(squares.dtype)
         norms = rows.squared_norms[:, None] + columns.squared_norms[None]
         sound = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
         tall = len(rows.values) >= len(columns.values)  # whole lines are redone, so take the short ones

@@ -9,12 +9,14 @@ import numpy as np
 
 from jkernels.arrays import Array, is_traced, map_tiles
 from jkernels.checks import as_numbers, require_finite
-from jkernels.kernels.base import Kernel
-from jkernels.kernels.examples import read_examples
+from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.examples import Examples, read_examples
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import matrix, product
+from jkernels.matrices.sparsity import hold
+from jkernels.sparse import stored_values
 
 UNDEFINED = (
     "It may overflow (rescale the features, lower gamma or the degree, or use normalize), or the data may be "
@@ -26,19 +28,19 @@ _compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 
 def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     """The matrix of k(x, z) for each row x of X and z of Z, or of X again."""
-    kernel, sets, origin = read_examples(k, X=X) if Z is None else read_examples(k, X=X, Z=Z)
+    kernel, sets, origin = _read(k, memory, X=X) if Z is None else _read(k, memory, X=X, Z=Z)
     return _defined(kernel, unchecked_gram(kernel, sets, origin.dtype, read_memory(memory)))
 
 
 def gram_diagonal(k: Any, X: Any, *, memory: int | None = None) -> Array:
     """k(x, x) for each row x of X."""
-    kernel, (X,), origin = read_examples(k, X=X)
-    return _defined(kernel, _diagonal(kernel, X, origin.dtype, read_memory(memory)))
+    kernel, (X,), origin = _read(k, memory, X=X)
+    return _defined(kernel, _diagonal(kernel, stored_values(X), origin.dtype, read_memory(memory)))
 
 
 def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) -> Array:
     """K(X, Z) @ V for a vector or a matrix V, without holding K, in the backward pass either."""
-    kernel, (X, Z), origin = read_examples(k, X=X, Z=Z)
+    kernel, (X, Z), origin = _read(k, memory, X=X, Z=Z)
     V = as_numbers("V", V)
     if V.ndim not in (1, 2) or len(V) != len(Z):
         raise ValueError(
@@ -47,6 +49,12 @@ def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) ->
     require_finite("V", V)
     V = V.astype(origin.dtype)
     return _defined(kernel, _matvec(kernel, X, Z, V, origin.dtype, read_memory(memory)))
+
+
+def _read(k: Any, memory: int | None, **sets: Any) -> Examples:
+    return read_examples(
+        k, Shift.CHANGES_NOTHING, **dict(zip(sets, hold(k, memory, *sets.values()), strict=True))
+    )
 
 
 @_compiled

@@ -18,6 +18,7 @@ from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, weighted_sum
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import footprint
+from jkernels.sparse import SparseRows
 
 
 class Prepared(NamedTuple):
@@ -35,6 +36,11 @@ class Prepared(NamedTuple):
 @functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memory: int) -> Prepared:
     """Sets that meet in a tile must share the `reference` set, on which they are centred, or None."""
+    if isinstance(X, SparseRows):  # against itself, a row behaves as the vector of its non-zeros
+        prepared = prepare(kernel, X.values, None, dtype, memory)
+        (_, _, fingerprints), *notes = prepared.notes
+        fingerprints += jax.vmap(distances.fingerprint)(X.features)
+        return prepared._replace(notes=[(X, None, fingerprints), *notes])
     sample = None if reference is None else lax.stop_gradient(sample_of(reference))
 
     def one(x: Array, sample: Array | None) -> Prepared:
@@ -72,7 +78,7 @@ class _Notetaker(Pair):
         factor, weights = split_weights(weights)
         x = self.x.astype(self.dtype)
         squared_norm = weighted_sum((x if self.centred is None else self.centred) ** 2, weights)
-        self.notes.append((squared_norm, distances.fingerprint(x)))
+        self.notes.append(squared_norm)
         error = 2 * distances.rounding(x.size, self.dtype)
         probes = [
             [shift + share for share in (0, *(8.0**-power for power in range(6)))] for shift in (0, error)
@@ -90,5 +96,5 @@ class _Notetaker(Pair):
         # A kernel with a dot product stays uncentred, so that its distances can share that product.
         if sample is not None and kernel.shift is Shift.CHANGES_NOTHING:
             centred = x.astype(self.dtype) - lax.stop_gradient(sample.astype(self.dtype).mean(0))
-        self.notes.append((x, centred))
+        self.notes.append((x, centred, distances.fingerprint(x.astype(self.dtype))))
         return kernel.evaluate(_Notetaker(x, x, self.dtype, sample, self.notes, centred))

@@ -16,7 +16,8 @@ from jkernels.kernels.pair import Pair, Profile, per_feature
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import pairwise
 from jkernels.matrices.prepared import Prepared, split_weights
-from jkernels.matrices.sparsity import Compressed
+from jkernels.matrices.sparsity import Compressed, sparse_products
+from jkernels.sparse import SparseRows
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -64,6 +65,7 @@ class _Tile(Pair):
     fragile: tuple[Array, Array] | None
     memory: int
     centred: Any = None
+    fingerprints: Any = None
     compressed: Compressed | None = None
 
     def dot(self, profile: Profile, weights: Array = 1.0) -> Array:
@@ -72,8 +74,8 @@ class _Tile(Pair):
 
     def radial(self, profile: Profile, weights: Array = 1.0) -> Array:
         factor, weights = split_weights(weights)
-        sides = zip((self.x, self.z), next(self.notes), strict=True)
-        rows, columns = (distances.Points(values.astype(self.dtype), *note) for values, note in sides)
+        sides = zip((self.x, self.z), next(self.notes), self.fingerprints, strict=True)
+        rows, columns = (distances.Points(values.astype(self.dtype), *notes) for values, *notes in sides)
         X, Z = self.centred or (self.x, self.z)
         squares = distances.from_products(self._products(X, Z, weights), rows, columns)
         if self.fragile is not None:
@@ -92,13 +94,18 @@ class _Tile(Pair):
 
     def enter(self, kernel: Kernel, compressed: Compressed | None) -> Array:
         """The kernel on the next examples in the notes."""
-        (x, x_centred), (z, z_centred) = next(self.notes)
-        centred = None if x_centred is None else (x_centred, z_centred)
-        return kernel.evaluate(dataclasses.replace(self, x=x, z=z, centred=centred, compressed=compressed))
+        (x, z), centred, fingerprints = zip(*next(self.notes), strict=True)
+        centred = None if centred[0] is None else centred  # type: ignore[assignment]
+        inner = dataclasses.replace(
+            self, x=x, z=z, centred=centred, fingerprints=fingerprints, compressed=compressed
+        )
+        return kernel.evaluate(inner)
 
     def _products(self, X: Array, Z: Array, weights: Array) -> Array:
         """Parts of a composition ask for the same product, and XLA computes it once."""
         X, Z = X.astype(self.dtype), Z.astype(self.dtype)
+        if isinstance(X, SparseRows):
+            return sparse_products(X, Z, self.compressed, self.memory)
         if jnp.ndim(weights):
             Z = Z * per_feature(weights, Z[0])[None]
         X, Z = X.reshape(len(X), -1), Z.reshape(len(Z), -1)

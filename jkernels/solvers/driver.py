@@ -13,6 +13,7 @@ from jax import lax
 from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_traced, length, split, take
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.matrices.products import times
+from jkernels.progress import progress_bar
 from jkernels.solvers import blocks, full
 from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
@@ -48,7 +49,7 @@ class Shared(NamedTuple):
 
 
 def solve_stack(
-    shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int
+    shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int, progress: bool
 ) -> Outcome:
     """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
     rows, dtype = length(shared.gram.data), shared.gram.data.dtype
@@ -60,7 +61,7 @@ def solve_stack(
     plan = make_plan(solver, shape, memory, eager)
     cache = (plan.slots, height, classes * rows, dtype) if plan.slots else None
     if eager:
-        return _solve_in_pieces(shared, jax.device_get(tasks), plan, cache)
+        return _solve_in_pieces(shared, jax.device_get(tasks), plan, cache, progress)
     return _solve_at_once(shared, tasks, plan, cache)
 
 
@@ -81,11 +82,13 @@ def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) ->
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: length(tasks)], solve(shared, tasks))
 
 
-def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) -> Outcome:
+def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, progress: bool) -> Outcome:
     """The same rounds, in calls short enough to interrupt. Where the calls end changes no result."""
     batches, solutions = split(tasks, plan.batch), []
     rounds = max(2**18 // (plan.batch * tasks.dual.lo.shape[1]), 1)
-    with jax.enable_x64():
+    many = length(batches) > 1
+    bar = progress_bar(progress, "pairs", length(tasks)) if many else progress_bar(progress, "steps")
+    with jax.enable_x64(), bar as report:
         shared = jax.device_put(shared)
         cache = cache_shape and jax.device_put(empty_cache(*cache_shape))
         for index in range(length(batches)):
@@ -96,6 +99,10 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) 
                 state, cache, solution = _advance(shared, batch, state, cache, np.int32(rounds), plan)
                 solution = jax.device_get(solution)
                 info = solution.info
+                report(
+                    min((index + 1) * plan.batch, length(tasks)) if many else info.iterations.sum(),
+                    gap=info.gap.max(),
+                )
                 running = ((info.status == Status.MAX_ITER) & (info.iterations < int(shared.max_iter))).any()
                 if running:
                     rounds = max(int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 4)), 1)

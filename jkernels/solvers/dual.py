@@ -4,17 +4,26 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, bucket, cast_floats, is_eager, is_float, is_traced, namespace, pad
+from jkernels.arrays import (
+    Array,
+    bucket,
+    cast_floats,
+    finite_rows,
+    is_eager,
+    is_float,
+    is_traced,
+    namespace,
+    pad,
+)
 from jkernels.checks import POSITIVE, as_numbers, one_of, parameter, require_finite, whole_number
 from jkernels.devices import on_cpu
 from jkernels.kernels.examples import Examples, read_examples
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.matrices.prepared import prepare
-from jkernels.matrices.sparsity import compress
+from jkernels.matrices.sparsity import compress, hold
 from jkernels.solvers.columns import Gram
 from jkernels.solvers.driver import Shared, Task, solve_stack
 from jkernels.solvers.dual_derivative import differentiable
@@ -22,6 +31,7 @@ from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
 from jkernels.solvers.report import FitInfo, Status, warn_unconverged
+from jkernels.sparse import stored_values
 
 _LARGE = 4096  # rows, from which it pays to look for zeros and repeats
 
@@ -39,6 +49,7 @@ class Settings(NamedTuple):
     max_iter: int | None = None
     solver: str = "block"
     memory: int | None = None
+    progress: bool = False
     zeros_stay: bool = True  # a bound of 0 has no derivative, so only support vectors need one
 
 
@@ -64,7 +75,7 @@ def solve_dual(
     group has its own sum and `total` has an entry for each. `init` is a β to start near. The result
     is β, a multiplier for each group, and the fit's info. The other options are `fit_svm`'s.
     """
-    examples = read_examples(k, X=X)
+    examples = read_examples(k, X=hold(k, memory, X)[0])
     available, dtype = len(examples.sets[0]), examples.dtype
     rows = None if rows is None else read_indices("rows", rows, available)
     count = available if rows is None else len(rows)
@@ -143,8 +154,10 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     )
     tasks = cast_floats(tasks, dtype)
     if is_traced(X):
-        tasks = tasks._replace(valid=tasks.valid & jnp.isfinite(X).all())
-    outcomes = solve_stack(shared, tasks, classes, math.prod(X.shape[1:]), solver, memory)
+        tasks = tasks._replace(valid=tasks.valid & finite_rows(X).all())
+    outcomes = solve_stack(
+        shared, tasks, classes, math.prod(stored_values(X).shape[1:]), solver, memory, settings.progress
+    )
     if is_traced(outcomes, kernel, data, tasks):
         outcomes = differentiable(kernel, data, tasks, outcomes, settings.zeros_stay, memory)
 

@@ -40,7 +40,12 @@ class Merge(NamedTuple):
 def find_merge(X: np.ndarray, dual: Dual) -> Merge | None:
     """None unless merging removes a tenth of the variables."""
     finite_boxes_round_zero = ((dual.lo <= 0) & (dual.hi >= 0) & np.isfinite(dual.hi - dual.lo)).all()
-    if dual.rows is not None or dual.groups is not None or not finite_boxes_round_zero:
+    if (
+        not isinstance(X, np.ndarray)
+        or dual.rows is not None
+        or dual.groups is not None
+        or not finite_boxes_round_zero
+    ):
         return None
     flat = X.reshape(len(X), -1)
     direction = np.random.default_rng(0).standard_normal(flat.shape[1], np.float32)
