@@ -49,6 +49,11 @@ class Kernel(Record):
         """Whether some part reads integer examples as integers."""
         return any(part.keeps_integers for part in self.parts().values())
 
+    @property
+    def has_fixed_precision(self) -> bool:
+        """Whether some part, being stored or traced already, would gain no digits from float64."""
+        return any(part.has_fixed_precision for part in self.parts().values())
+
     def in_range(self) -> Array:
         """False if a traced hyperparameter has a sign that its concrete value would be refused for."""
         signs = [

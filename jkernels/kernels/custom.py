@@ -17,6 +17,10 @@ from jkernels.records import static
 class Custom(Kernel):
     function: Function
 
+    @property
+    def has_fixed_precision(self) -> bool:
+        return True
+
     def inputs(self, example: jax.ShapeDtypeStruct, dtype: Any) -> list[jax.ShapeDtypeStruct]:
         return [jax.ShapeDtypeStruct((), dtype)]
 

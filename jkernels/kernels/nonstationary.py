@@ -104,6 +104,10 @@ class Precomputed(Kernel):
     K: Array
 
     @property
+    def has_fixed_precision(self) -> bool:
+        return True
+
+    @property
     def keeps_integers(self) -> bool:
         return True
 

@@ -14,9 +14,9 @@ from jkernels.learners.training import Training, class_members, read_training, s
 from jkernels.model import Model, class_pairs
 from jkernels.solvers.columns import Subset
 from jkernels.solvers.driver import Task
-from jkernels.solvers.dual import DualSolution, Settings, solve_many, solve_one
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status
+from jkernels.solvers.stack import DualSolution, Settings, solve_many, solve_one
 
 
 def fit_svm(

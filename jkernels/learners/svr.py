@@ -9,8 +9,8 @@ from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
 from jkernels.kernels.base import Shift
 from jkernels.learners.training import read_targets, read_training, sparse_model, weights_by_row
 from jkernels.model import Model
-from jkernels.solvers.dual import Settings, solve_one
 from jkernels.solvers.problem import Dual
+from jkernels.solvers.stack import Settings, solve_one
 
 
 def fit_svr(

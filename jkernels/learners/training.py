@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, is_traced, namespace
+from jkernels.arrays import Array, float32_parts, is_traced, namespace
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -89,6 +89,10 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
     if not is_traced(weights):
         support = support[used]
         X, weights, used, codes = jax.tree.map(lambda rows: rows[support], (X, weights, used, codes))
+    if weights.dtype != origin.dtype:  # the fit needed float64
+        parts = float32_parts(weights)
+        weights, fields = parts[0], fields | {"remainders": parts[1:]}
+    fields["intercept"] = fields["intercept"].astype(origin.dtype)
     if codes is not None:
         members = class_members(codes, weights.shape[1], used)
     elif is_traced(weights):

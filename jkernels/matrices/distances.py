@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, ceil_div
+from jkernels.arrays import Array, ceil_div, first_where
 from jkernels.derivatives import with_derivative_of
 from jkernels.kernels.pair import squared_distance
 from jkernels.matrices.pairwise import pairwise
@@ -67,10 +67,10 @@ def repaired(
         sound = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
         tall = len(rows.values) >= len(columns.values)  # whole lines are redone, so take the short ones
         unsound = (fragile[0][:, None] & fragile[1][None] & ~sound).any(1 if tall else 0)
-        (lines,) = jnp.nonzero(unsound, size=len(unsound) + _LINES)
+        lines = first_where(unsound)
 
         def redo(step: Array, squares: Array) -> Array:
-            some = lax.dynamic_slice_in_dim(lines, step * _LINES, _LINES)
+            some = lax.dynamic_slice_in_dim(lines, step * _LINES, min(_LINES, len(lines)))
             if tall:
                 return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
             return squares.at[:, some].set(by_differences(rows.values, columns.values[some], weights))

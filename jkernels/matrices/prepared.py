@@ -41,6 +41,7 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
         (_, _, fingerprints), *notes = prepared.notes
         fingerprints += jax.vmap(distances.fingerprint)(X.features)
         return prepared._replace(notes=[(X, None, fingerprints), *notes])
+    X = lax.optimization_barrier(X)  # or XLA would evaluate tiles of constant data, slowly, as it compiles
     sample = None if reference is None else lax.stop_gradient(sample_of(reference))
 
     def one(x: Array, sample: Array | None) -> Prepared:

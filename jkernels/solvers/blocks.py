@@ -10,7 +10,7 @@ from jkernels.arrays import Array, PyTree, first_where
 from jkernels.matrices.products import times
 from jkernels.solvers.columns import Columns
 from jkernels.solvers.problem import Dual, Iterate, extremes, middle
-from jkernels.solvers.steps import Block, solve_block
+from jkernels.solvers.steps import Block, Loop, solve_block
 
 _MOST_STEPS = 2**14  # in one round
 
@@ -38,7 +38,7 @@ def one_block(K: Array) -> Scratch:
 def ascend(
     dual: Dual,
     columns: Columns | None,
-    pallas: bool,
+    loop: Loop,
     state: Iterate,
     keep_going: Callable[[Iterate], Array],
     tol: Array,
@@ -74,7 +74,7 @@ def ascend(
             # Under `vmap`, finished problems sit through the others' rounds.
             most_steps=jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS), 0),
         )
-        move, steps = solve_block(block, len(dual.total), pallas)
+        move, steps = solve_block(block, len(dual.total), loop)
         local = Dual(None, lo, hi, dual.total - dual.group_sums(beta), groups)
         after = _settle(local, before, move)
 

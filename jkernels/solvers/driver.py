@@ -180,7 +180,7 @@ def _rounds(
         else:
             columns = None if gram is None else Columns(gram, subset, dual, plan)
             state = state._replace(scratch=state.scratch._replace(cache=cache))
-            state = blocks.ascend(dual, columns, plan.pallas, state, keep_going, tol, max_iter)
+            state = blocks.ascend(dual, columns, plan.loop, state, keep_going, tol, max_iter)
             state, cache = state._replace(scratch=state.scratch._replace(cache=None)), state.scratch.cache
         return state, cast_floats(_conclude(dual, state, tol), duals.lo.dtype)
 

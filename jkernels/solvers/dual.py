@@ -1,56 +1,21 @@
 """The quadratic programme behind every SVM."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 
 from jkernels.arrays import (
     Array,
-    bucket,
-    cast_floats,
-    finite_rows,
-    is_eager,
     is_float,
     is_traced,
     namespace,
-    pad,
 )
-from jkernels.checks import POSITIVE, as_numbers, one_of, parameter, require_finite, whole_number
-from jkernels.devices import on_cpu
-from jkernels.kernels.examples import Examples, read_examples
-from jkernels.matrices.budget import read_memory
-from jkernels.matrices.gram import UNDEFINED
-from jkernels.matrices.prepared import prepare
-from jkernels.matrices.sparsity import compress, hold
-from jkernels.solvers.columns import Gram
-from jkernels.solvers.driver import Shared, Task, solve_stack
-from jkernels.solvers.dual_derivative import differentiable
-from jkernels.solvers.merging import find_merge
+from jkernels.checks import as_numbers, parameter, require_finite
+from jkernels.kernels.examples import read_examples
+from jkernels.matrices.sparsity import hold
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
-from jkernels.solvers.report import FitInfo, Status, warn_unconverged
-from jkernels.sparse import stored_values
-
-_LARGE = 4096  # rows, from which it pays to look for zeros and repeats
-
-
-class DualSolution(NamedTuple):
-    beta: Array
-    multipliers: Array  # one per group; an SVM's intercept
-    info: FitInfo
-
-
-class Settings(NamedTuple):
-    """The options that every fit of the SVM family passes on."""
-
-    tol: Any = 1e-3
-    max_iter: int | None = None
-    solver: str = "block"
-    memory: int | None = None
-    progress: bool = False
-    zeros_stay: bool = True  # a bound of 0 has no derivative, so only support vectors need one
+from jkernels.solvers.stack import DualSolution, Settings, solve_one
 
 
 def solve_dual(
@@ -105,81 +70,6 @@ def solve_dual(
         valid,
         Settings(tol, max_iter, solver, memory, zeros_stay=False),
     )
-
-
-def solve_one(
-    examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings
-) -> DualSolution:
-    """Solve one problem on all the examples."""
-    count, (X,) = len(dual.lo), examples.sets
-    if (
-        count > _LARGE
-        and on_cpu()
-        and is_eager(examples, dual, start, settings)
-        and (merge := find_merge(X, dual))
-    ):
-        fewer = examples._replace(sets=[X[merge.leaders]])
-        solution = _solve_padded(
-            fewer, merge.problem(dual), None if start is None else merge.sums(start), valid, settings
-        )
-        return solution._replace(beta=merge.share(dual, solution.beta))
-    return _solve_padded(examples, dual, start, valid, settings)
-
-
-def _solve_padded(
-    examples: Examples, dual: Dual, start: Array | None, valid: Array, settings: Settings
-) -> DualSolution:
-    count = len(dual.lo)
-    size = bucket(len(examples.sets[0]) if dual.rows is None else count)
-    padded = jax.tree.map(lambda leaf: pad(leaf, size, 0), (dual._replace(total=None), start))
-    task = Task(padded[0]._replace(total=dual.total), None, padded[1], valid)
-    beta, multipliers, info = solve_many(examples, jax.tree.map(lambda leaf: leaf[None], task), 1, settings)
-    return DualSolution(beta[0, :count], multipliers[0], info)
-
-
-def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings) -> DualSolution:
-    """Solve a stack of problems, and report on them as one. Eagerly, the results are NumPy arrays."""
-    kernel, (X,), dtype = examples.kernel, examples.sets, examples.dtype
-    solver, memory = one_of("solver", settings.solver, ("block", "full")), read_memory(settings.memory)
-    tol = parameter("tol", settings.tol, POSITIVE)
-    default_cap = 100_000 if solver == "full" else max(10_000_000, 100 * tasks.dual.lo.shape[1])
-    max_iter = default_cap if settings.max_iter is None else whole_number("max_iter", settings.max_iter, 1)
-
-    X = pad(X, bucket(len(X)))
-    compressed = compress(X) if tasks.subset is None and len(X) > _LARGE else None
-    X = jax.device_put(X)
-    data = prepare(kernel, X, X if compressed is None else None, dtype, memory)
-    shared = Shared(
-        Gram(kernel, data, compressed), namespace(tol).asarray(tol, dtype), np.int32(min(max_iter, 2**31 - 1))
-    )
-    tasks = cast_floats(tasks, dtype)
-    if is_traced(X):
-        tasks = tasks._replace(valid=tasks.valid & finite_rows(X).all())
-    outcomes = solve_stack(
-        shared, tasks, classes, math.prod(stored_values(X).shape[1:]), solver, memory, settings.progress
-    )
-    if is_traced(outcomes, kernel, data, tasks):
-        outcomes = differentiable(kernel, data, tasks, outcomes, settings.zeros_stay, memory)
-
-    beta, multipliers, _, each = outcomes
-    xp = namespace(each)
-    steps = xp.minimum(each.iterations, (2**31 - 1) // len(beta)).sum(dtype=np.int32)
-    info = FitInfo(each.converged.all(), steps, each.status.max(), each.gap.max(), each.objective.sum())
-    if not is_traced(info):
-        _complain(info, kernel, tol, max_iter)
-    return DualSolution(beta, multipliers, info)
-
-
-def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:
-    shortfall = f"with a KKT gap of {info.gap:.3g}, above tol={tol:g}."
-    if info.status == Status.INVALID:
-        raise ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
-    if info.status == Status.MAX_ITER:
-        warn_unconverged(
-            f"The fit reached max_iter={max_iter} {shortfall} Raise it, lower C, or scale the features."
-        )
-    if info.status == Status.STALLED:
-        warn_unconverged(f"The fit stalled {shortfall} Raise tol, scale the features, or use 64-bit mode.")
 
 
 def read_indices(name: str, values: Any, limit: int) -> Array:

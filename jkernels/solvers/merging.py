@@ -27,12 +27,12 @@ class Merge(NamedTuple):
     def share(self, dual: Dual, merged: Array) -> np.ndarray:
         """Each merged coefficient dealt to its variables, filling one box after another."""
         sizes = np.diff(self.firsts, append=len(self.order))
-        full = (merged == self.sums(dual.lo)) | (merged == self.sums(dual.hi))
+        full = (merged <= self.sums(dual.lo)) | (merged >= self.sums(dual.hi))
         amount, full = np.repeat(merged, sizes), np.repeat(full & (merged != 0), sizes)
         room = abs(np.where(amount > 0, dual.hi[self.order], dual.lo[self.order])).astype(np.float64)
         before = np.cumsum(room) - room
         before -= np.repeat(before[self.firsts], sizes)
-        beta = np.empty_like(dual.lo)
+        beta = np.empty(len(self.order), merged.dtype)
         beta[self.order] = np.sign(amount) * np.where(full, room, np.clip(abs(amount) - before, 0, room))
         return beta
 

@@ -7,6 +7,7 @@ from jkernels.arrays import ceil_div
 from jkernels.devices import is_recent_gpu, on_cpu
 from jkernels.matrices.budget import show_bytes
 from jkernels.matrices.cache import CHUNK
+from jkernels.solvers.steps import Loop
 
 
 class Plan(NamedTuple):
@@ -15,7 +16,7 @@ class Plan(NamedTuple):
     block: int
     slots: int  # cached columns; 0 to recompute them
     batch: int  # problems solved side by side
-    pallas: bool
+    loop: Loop
     memory: int
 
 
@@ -35,13 +36,18 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
                 f'solver="full" holds the whole Gram matrix, which takes {show_bytes(needed)}, and memory is '
                 f"{show_bytes(memory)}. Use the default solver, or raise memory=."
             )
-        return Plan(True, True, shape.variables, 0, 1, False, memory)
+        return Plan(True, True, shape.variables, 0, 1, Loop.XLA, memory)
     block = _block_size(shape, memory)
     slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
-    # A traced fit may be lowered for any device; an eager one on a CPU need not even trace the GPU's loop.
-    pallas = shape.itemsize == 4 and (is_recent_gpu() or (on_cpu() and not eager))
-    return Plan(False, block == shape.variables, block, slots, batch, pallas, memory // batch)
+    return Plan(False, block == shape.variables, block, slots, batch, _loop(shape, eager), memory // batch)
+
+
+def _loop(shape: Shape, eager: bool) -> Loop:
+    if on_cpu() and eager:
+        return Loop.ONE_CPU_KERNEL
+    # A fit that is traced on a CPU may yet be lowered for a GPU.
+    return Loop.PALLAS_ON_CUDA if shape.itemsize == 4 and (on_cpu() or is_recent_gpu()) else Loop.XLA
 
 
 def _block_size(shape: Shape, memory: int) -> int:

@@ -17,7 +17,7 @@ class Status(enum.IntEnum):
     CONVERGED = 0
     MAX_ITER = 1
     STALLED = 2  # rounding left no step that made progress
-    INVALID = 3  # NaN, an overflow, or arguments out of range
+    INVALID = 3  # NaN, an overflow, arguments out of range, or too few digits
 
 
 class FitInfo(NamedTuple):

@@ -5,6 +5,7 @@ line search and clips to the box; the step is also known as SMO. The same code r
 and as one Pallas kernel, which differ only in how they read a row or an entry.
 """
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,25 +33,29 @@ class Block(NamedTuple):
     most_steps: Array
 
 
-def solve_block(block: Block, groups: int, pallas: bool) -> tuple[Array, Array]:
-    """The move, and the steps taken, by the fastest loop that the device has."""
+class Loop(enum.Enum):
+    XLA = enum.auto()
+    PALLAS_ON_CUDA = enum.auto()  # and XLA elsewhere
+    ONE_CPU_KERNEL = enum.auto()
+
+
+def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
+    """The move, and the steps taken."""
     plain = functools.partial(_xla_loop, groups=groups)
-    return lax.platform_dependent(
-        block,
-        cpu=lambda block: _as_one_cpu_kernel(plain, block),
-        cuda=functools.partial(pallas_loop, groups=groups) if pallas else plain,
-        default=plain,
-    )
+    if loop is Loop.PALLAS_ON_CUDA:
+        return lax.platform_dependent(
+            block, cuda=functools.partial(pallas_loop, groups=groups), default=plain
+        )
+    if loop is Loop.ONE_CPU_KERNEL:
+        # A hint to compile the loop whole; dispatching its operations one by one nearly doubles a step.
+        # XLA aborts if an operand is a constant, so this must never be traced into a user's program.
+        return set_xla_metadata(jax.jit(plain)(block), xla_cpu_small_call="true", inlineable="false")
+    return plain(block)
 
 
 def _xla_loop(block: Block, groups: int) -> tuple[Array, Array]:
     entry = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return _ascend(block, groups, functools.partial(entry, block.K), entry)
-
-
-def _as_one_cpu_kernel(loop: Callable[[Block], Any], block: Block) -> Any:
-    """A hint to compile the loop whole; dispatching its operations one by one doubles a step's cost."""
-    return set_xla_metadata(jax.jit(loop)(block), xla_cpu_small_call="true", inlineable="false")
 
 
 def pallas_loop(block: Block, groups: int, interpret: bool = False) -> tuple[Array, Array]:
