@@ -44,6 +44,7 @@ from jkernels.prediction import decision_function, predict, predict_proba
 from jkernels.solvers.dual import solve_dual
 from jkernels.solvers.projection import project_box_hyperplane
 from jkernels.solvers.report import ConvergenceWarning, FitInfo, Status
+from jkernels.storage import load, save
 from jkernels.tuning.criteria import alignment, loo_residuals, marginal_likelihood
 from jkernels.tuning.descent import tune
 from jkernels.tuning.ranges import positive
@@ -85,6 +86,7 @@ __all__ = [
     "kernel",
     "laplacian",
     "linear",
+    "load",
     "loo_residuals",
     "marginal_likelihood",
     "matern",
@@ -105,6 +107,7 @@ __all__ = [
     "radial",
     "rational_quadratic",
     "rbf",
+    "save",
     "scale",
     "sigmoid",
     "solve_dual",
