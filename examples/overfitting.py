@@ -12,6 +12,7 @@ X, y = make_moons(100, noise=0.3, random_state=0)
 X_test, y_test = make_moons(1000, noise=0.3, random_state=1)
 
 families = [
+    # Normalised, or a high degree would overflow.
     {f"degree {degree}": jk.normalize(jk.polynomial(degree)) for degree in (1, 4, 100)},
     {f"γ = {gamma}": jk.rbf(gamma) for gamma in (0.02, 1, 50)},
 ]

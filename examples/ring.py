@@ -9,7 +9,7 @@ from sklearn.datasets import make_circles
 import jkernels as jk
 from jkernels import plot
 
-X, y = make_circles(120, noise=0.11, factor=0.4, random_state=0)
+X, y = make_circles(120, noise=0.09, factor=0.4, random_state=0)
 
 
 def quadratic_map(x):

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jkernels as jk
@@ -94,9 +95,17 @@ def test_precomputed(path):
 
 
 def test_optional_fields(path, classifier):
-    points = SparseRows(jnp.array([[0, 5], [2, 0]]), jnp.array([[1.0, 2.0], [3.0, 0.0]]), 9)
     fields = {"labels": jnp.arange(3), "remainders": jnp.ones((2, 3)), "feature_names": ("a", 1, ("b", "c"))}
-    round_trip(path, classifier.replace(points=points, **fields))
+    round_trip(path, classifier.replace(**fields))
+
+
+def test_sparse_points(path):
+    rows = scipy.sparse.random_array((40, 50_000), density=1e-4, rng=0)
+    profile = lambda square: jnp.exp(-square)
+    model = jk.fit_svm(jk.radial(profile, squared=True), rows, Y > 0, memory=2**22)
+    loaded = round_trip(path, model, functions=[profile])
+    assert isinstance(loaded.points, SparseRows)
+    assert_array_equal(*(jk.decision_function(each, rows, memory=2**22) for each in (loaded, model)))
 
 
 def test_the_format_names_every_field():
