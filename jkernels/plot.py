@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jkernels.checks import as_numbers, one_per_row, whole_number
+from jkernels.frames import in_order
 from jkernels.labels import class_values, encode
 from jkernels.matrices.gram import gram
 from jkernels.model import Model, Neighbors
@@ -32,7 +33,7 @@ def decision_boundary(
     """
     if model.classes is None:
         raise ValueError("decision_boundary needs a classifier. For a regression, use plot.regression.")
-    X, classes, ax = _read_features(X, 2), np.asarray(model.classes), ax or plt.gca()
+    X, classes, ax = _read_features(model, X, 2), np.asarray(model.classes), ax or plt.gca()
     across, up = (_span(column, resolution) for column in X.T)
     grid = np.stack(np.meshgrid(across, up), -1)
     scores = np.asarray(decision_function(model, grid.reshape(-1, 2))).reshape(*grid.shape[:2], -1)
@@ -65,7 +66,7 @@ def regression(
     """
     if model.classes is not None:
         raise ValueError("regression needs a model from fit_ridge or fit_svr. Use plot.decision_boundary.")
-    X, ax = _read_features(X, 1), ax or plt.gca()
+    X, ax = _read_features(model, X, 1), ax or plt.gca()
     x, y = X[:, 0], one_per_row("y", as_numbers("y", y), len(X))
     grid = _span(x, resolution)
     curve = one_per_row("The prediction", np.asarray(decision_function(model, grid[:, None])), len(grid))
@@ -123,8 +124,8 @@ def history(tuned: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _read_features(X: Any, count: int) -> np.ndarray:
-    X = as_numbers("X", X)
+def _read_features(model: Model | Neighbors, X: Any, count: int) -> np.ndarray:
+    X = as_numbers("X", in_order(X, model.feature_names))
     if X.shape[1:] != (count,) or not len(X):
         raise ValueError(
             f"This picture needs X of shape (n, {count}), got {X.shape}. Fit on that many features."

@@ -1,6 +1,7 @@
 """What the pictures hold."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
@@ -44,6 +45,12 @@ def test_many_classes_have_no_margins(ax, fit):
     plot.decision_boundary(fit(K, X, MANY), X, MANY, resolution=8, ax=ax)
     assert set(contours(ax)) == {0}
     assert_array_equal(dots(ax, "c"), X[MANY == "c"])
+
+
+def test_a_frames_columns_are_not_misread(ax):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    plot.decision_boundary(jk.fit_svm(K, frame, TWO), frame[["b", "a"]], TWO, resolution=8, ax=ax)
+    assert_array_equal(dots(ax, "True"), X[TWO])
 
 
 def test_one_class_needs_no_labels(ax):

@@ -165,10 +165,12 @@ def test_bad_parameters_are_named(estimator, message):
         estimator.fit(X, TWO)
 
 
-def test_sparse_input_gives_the_same_model():
-    dense, sparse = (ours.SVC(kernel="linear").fit(rows, TWO) for rows in (X, scipy.sparse.csr_array(X)))
-    assert scipy.sparse.issparse(sparse.support_vectors_)
-    assert_allclose(sparse.coef_, dense.coef_, atol=1e-2)
+def test_wide_sparse_input():
+    wide = scipy.sparse.csr_array(np.pad(X, [(0, 0), (0, 50_000)]))
+    fitted, reference = both("SVC", wide, TWO, kernel="linear")
+    assert scipy.sparse.issparse(fitted.support_vectors_)
+    assert_allclose(fitted.coef_, reference.coef_.toarray(), atol=1e-3)
+    assert_allclose(fitted.decision_function(wide), reference.decision_function(wide), atol=2e-3)
 
 
 def test_reordered_columns_are_refused():
