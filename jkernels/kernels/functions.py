@@ -36,6 +36,9 @@ class Code:
     def __hash__(self) -> int:
         return hash(self.content)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Code, (self.name, self.source, self.options)  # a program cannot be pickled; trace it again
+
 
 class Function(Record):
     code: Code = static()
@@ -83,7 +86,7 @@ class Function(Record):
         captured = tuple(
             value if isinstance(value, jax.Array) else np.array(value) for value in closed.consts
         )
-        if code.jaxpr is not None and list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
+        if list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
             captured = self.captured
         jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values
         kept = None if is_traced(closed.consts) else source  # jit's caches would keep the tracers alive
