@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jkernels.arrays import Array, bucket, is_traced, namespace, pad
-from jkernels.checks import NON_NEGATIVE, POSITIVE, parameter, whole_number
+from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.custom import Custom
 from jkernels.kernels.nonstationary import Precomputed
@@ -53,6 +53,9 @@ def fit_ridge(
     kernel, (X,), origin = training.examples
     dtype, single = origin.dtype, origin.dtype == np.float32
     centers = None if centers is None else _centers(centers, len(X), key)
+    valid = (
+        training.valid if centers is None else training.valid & ((centers >= 0) & (centers < len(X))).all()
+    )
     tol = parameter("tol", (1e-4 if single else 1e-9) if tol is None else tol, POSITIVE)
     max_iter = 1000 if max_iter is None else whole_number("max_iter", max_iter, 1)
 
@@ -66,11 +69,11 @@ def fit_ridge(
         alpha,
         centers,
         namespace(tol).asarray(tol, dtype),
-        np.int32(max_iter),
+        np.int32(min(max_iter, 2**31 - 1)),
     )
     eps = float(np.finfo(dtype if _has_fixed_precision(kernel) else np.float64).eps)
     options = Options(bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12)
-    solution = solve_ridge(problem, training.valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
+    solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
     unknowns, remainders, info = solution if is_traced(solution) else jax.device_get(solution)
     if not is_traced(info):
         _complain(Status(info.status), kernel, alpha, max_iter)
@@ -86,7 +89,9 @@ def fit_ridge(
 
 
 def _centers(centers: Any, rows: int, key: Array | None) -> Array:
-    if np.ndim(centers):
+    if (given := as_numbers("centers", centers)).dtype == bool or not given.size:
+        raise ValueError("centers must be a count, or at least one row number. For a mask, use flatnonzero.")
+    if given.ndim:
         return read_indices("centers", centers, rows)
     count = min(whole_number("centers", centers, 1), rows)
     if key is None:

@@ -88,6 +88,7 @@ class _System(NamedTuple):
     data: Prepared
     stored: Array | None
     preconditioner: Preconditioner
+    units: Array  # each right side is solved at size 1, where its squares cannot underflow
 
     def multiply(self, vectors: Array, memory: int) -> Array:
         scales = jnp.sqrt(self.problem.weights)[:, None]
@@ -123,20 +124,32 @@ def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_Syst
     )
     fits = (rows + 4 * rank) * row_bytes <= 0.9 * options.memory
     stored = matrix(problem.kernel, data, data, options.memory // 10) if fits else None
-    return _System(problem, data, stored, preconditioner), Conjugate.start(
-        _scaled_sides(problem, right, options)
-    )
+    sides = _scaled_sides(problem, right, options)
+    units = abs(sides).max(0, keepdims=True)
+    units = jnp.where(units > 0, units, 1)
+    return _System(problem, data, stored, preconditioner, units), Conjugate.start(sides / units)
 
 
 @_compiled
 def _step(system: _System, state: Conjugate, options: Options) -> tuple[Conjugate, Array]:
     state = state.step(functools.partial(system.multiply, memory=options.memory), system.preconditioner.apply)
-    return state, state.unfinished(system.problem.tol, system.problem.max_iter)
+    unfinished = state.unfinished(system.problem.tol, system.problem.max_iter)
+    return state, unfinished & ~_drowned(system, state)
+
+
+def _drowned(system: _System, state: Conjugate) -> Array:
+    """Whether the kernel's rounding has swamped the predictions, so that more steps would be wasted."""
+    weights, eps = system.problem.weights, float(jnp.finfo(system.problem.dtype).eps)
+    sizes = jnp.linalg.norm(jnp.sqrt(weights)[:, None] * state.solution, axis=0)
+    noise = eps * abs(system.data.diagonal).max() * sizes
+    # Three times what an answer may have, as the iterates can overshoot. The intercept's column is spared.
+    drowned = noise > 0.03 * state.initial_norms / jnp.sqrt(weights.sum())
+    return drowned[: system.problem.targets.shape[1]].any()
 
 
 @_compiled
 def _conclude(system: _System, right: Array | None, state: Conjugate, options: Options) -> Solved:
-    solved = _solved(_eliminate(system.problem, right, state.solution, options), system.data)
+    solved = _solved(_eliminate(system.problem, right, system.units * state.solution, options), system.data)
     return solved._replace(converged=state.converged(system.problem.tol), iterations=state.iterations)
 
 
