@@ -13,7 +13,7 @@ from jkernels.derivatives import in_float64
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.examples import read_queries
-from jkernels.labels import Labels, encode, require_two_classes
+from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
@@ -48,14 +48,16 @@ def fit_perceptron(
         average: Return the mean of the models after each row visited, which copes better with noise.
         key: A JAX random key, to shuffle each pass. Without one the rows go in order.
         sample_weight: Scales each row's η.
-        init: A classifier to continue from. X holds new rows; the old points stay, with `support` −1.
+        init: A classifier to continue from, with the same kernel and classes. X holds new rows; the old
+            points stay, with `support` −1.
     """
     training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING)
     training, eta = training.number("eta", eta)
     if init is None:
         labels = encode(y, training.rows, classes)
         training = training._replace(valid=training.valid & require_two_classes(labels, training.weights))
-        decisions = np.zeros((training.rows, labels.count * (labels.count - 1) // 2), np.float32)
+        offsets = _head_starts(labels, training.weights)
+        decisions = namespace(offsets).broadcast_to(offsets, (training.rows, offsets.size))
     else:
         if not isinstance(init, Model) or init.task != "classify" or is_traced(init.classes):
             raise ValueError(
@@ -65,6 +67,7 @@ def fit_perceptron(
         training = training._replace(examples=read_queries(init.kernel, X, init.points, init.origin))
         labels = encode(y, training.rows, init.classes)
         decisions = decision_function(init, X, pairwise=True, memory=memory).reshape(training.rows, -1)
+        offsets = init.intercept
 
     kernel, (X,), origin = training.examples
     memory, max_epochs = read_memory(memory), whole_number("max_epochs", max_epochs, 1)
@@ -76,7 +79,7 @@ def fit_perceptron(
         eta * training.weights,
         np.float32(fit_intercept),
         key,
-        np.int32(max_epochs),
+        np.int32(min(max_epochs, 2**31 - 1)),
     )
     valid = training.valid & labels.valid & namespace(X).isfinite(X).all()
     learn = functools.partial(_learn, labels.count, bool(average), memory)
@@ -89,10 +92,20 @@ def fit_perceptron(
             warn_unconverged(
                 f"The perceptron still made mistakes in pass {max_epochs}. Raise max_epochs, or use fit_svm."
             )
-    fields = {"intercept": intercept, "info": info, "task": "classify", "labels": labels.classes}
+    fields = {"intercept": offsets + intercept, "info": info, "task": "classify", "labels": labels.classes}
     if init is not None:
         return _continued(init, training, labels, weights, fields)
     return sparse_model(training, weights, None if labels.count == 2 else labels.codes, **fields)
+
+
+def _head_starts(labels: Labels, weights: Array) -> Array:
+    """An intercept by which a class without rows loses all its pairs, too small to hinder it later."""
+    present, (first, second) = (
+        (class_totals(labels, weights) > 0).astype(weights.dtype),
+        class_pairs(labels.count),
+    )
+    offsets = 1e-30 * (present[second] - present[first])
+    return offsets[0] if labels.count == 2 else offsets
 
 
 def _learn(
@@ -145,6 +158,5 @@ def _continued(
 
     examples = training.examples._replace(sets=[join(init.points, training.examples.sets[0])])
     codes = None if labels.count == 2 else join(init.point_classes.clip(0), labels.codes)
-    fields = fields | {"intercept": init.intercept + fields["intercept"]}
     model = sparse_model(training._replace(examples=examples), join(init.weights, weights), codes, **fields)
     return model.replace(support=(model.support - len(init.points)).clip(-1))

@@ -44,7 +44,7 @@ def fit_svm(
         classes: Every label, for when y is traced or lacks some.
         init: A model to start from, fitted on the same rows or on the first of them.
         tol: The KKT gap at which to stop, as in LIBSVM.
-        max_iter: The most steps for each pair of classes.
+        max_iter: The most steps for each pair of classes. With `nu`, for each of its two solves.
         solver: "block", or "full" for plain projected gradient ascent on a stored Gram matrix.
         memory: The working memory, in bytes.
     """
@@ -115,27 +115,34 @@ def _nu_form(
     """Minimise ½ βᵀKβ, with 0 ≤ α ≤ w and each class's Σα = ν Σw / 2; then scale the margin to 1."""
     lo, hi = _signed_box(positive, weights)
     xp = namespace(nu, lo)
-    most = 2 * xp.minimum(-lo.sum(-1), hi.sum(-1)) / weights.sum(-1)
+    smaller = xp.minimum(-lo.sum(-1), hi.sum(-1))
+    contested = smaller > 0  # a class without weight just loses its pairs
+    most = xp.where(contested, 2 * smaller / xp.where(contested, weights.sum(-1), 1), 1)
     if not is_traced(nu, most) and not nu <= most.min() * (1 + 1e-6):
         raise ValueError(
             f"nu={nu:g} is infeasible: twice the smaller class's share is {most.min():.4g}. Lower nu."
         )
     valid = valid & (nu <= most * (1 + 1e-6)).all()
-    half = nu * weights.sum(-1) / 2
+    half = xp.where(contested, nu * weights.sum(-1) / 2, 0)
     dual = Dual(np.zeros(lo.shape, lo.dtype), lo, hi, xp.stack([-half, half], -1), positive.astype(np.int32))
+
+    def margin_of(multipliers: Array) -> Array:
+        return namespace(multipliers).where(contested, (multipliers[..., 0] - multipliers[..., 1]) / 2, 1)
 
     # The gap grows with the scaling, so a narrow margin needs a second solve to a finer tolerance.
     beta, multipliers, first = solve(
         dual, np.zeros(lo.shape, lo.dtype) if start is None else start, valid, settings
     )
-    narrowest = (multipliers[..., 0] - multipliers[..., 1]).min() / 2
-    tol = settings.tol * (0.8 * narrowest).clip(1e-3, 1)
+    tol = namespace(settings.tol).minimum(settings.tol, 0.01)  # any coarser could not tell a margin from none
+    narrowest = margin_of(multipliers).min()
+    tol = namespace(tol, narrowest).asarray(tol, lo.dtype) * (0.8 * narrowest).clip(1e-3, 1)
     beta, multipliers, info = solve(dual, beta, valid, settings._replace(tol=tol))
-    margin = (multipliers[..., 0] - multipliers[..., 1]) / 2
+    margin = margin_of(multipliers)
     wide = margin.min() > 10 * tol
     if not is_traced(wide) and not wide:
         raise ValueError(
-            f"With nu={nu:g} the classes overlap too much to leave a margin. Raise nu, or use C."
+            f"With nu={nu:g} there is no margin: the classes overlap, or the kernel's values barely vary. "
+            "Raise nu, scale the features, or use C."
         )
     xp = namespace(margin)
     status = xp.where(wide, info.status, Status.INVALID.value).astype(np.int32)
@@ -147,7 +154,8 @@ def _nu_form(
         info.objective,
     )
     margin = margin * xp.where(wide, 1, np.nan).astype(margin.dtype)
-    return beta / margin[..., None], multipliers.sum(-1) / 2 / margin, info
+    middle = xp.where(contested, multipliers.sum(-1) / 2, xp.sign((lo + hi).sum(-1)))
+    return beta / margin[..., None], middle / margin, info
 
 
 def _each_pair(
