@@ -10,7 +10,7 @@ from jax import lax
 
 from jkernels.arrays import Array, is_traced, namespace
 from jkernels.checks import row_weights
-from jkernels.labels import class_totals, encode
+from jkernels.labels import class_totals, class_values, encode
 from jkernels.model import Model, class_pairs
 from jkernels.prediction import decision_function
 
@@ -30,6 +30,10 @@ def calibrate(model: Model, X: Any, y: Any, *, sample_weight: Any = None, memory
         missing = np.asarray(model.classes)[~present].tolist()
         raise ValueError(f"calibrate needs held-out rows of every class, and has none of {missing}.")
     valid = labels.valid & namespace(present).all(present)
+    if is_traced(model.classes):  # `encode` could not be given them
+        valid &= jnp.array_equal(
+            class_values(labels.classes).astype(float), class_values(model.labels).astype(float)
+        )
     return model.replace(calibration=_sigmoids(margins, labels.codes, weights, valid, labels.count))
 
 
@@ -50,6 +54,10 @@ def _platt(margins: Array, negative: Array, positive: Array) -> Array:
     targets = jnp.where(positive > 0, (positive.sum() + 1) / (positive.sum() + 2), 1 / (negative.sum() + 2))
     mean = (weights * margins).sum()
     spread = jnp.sqrt((weights * (margins - mean) ** 2).sum() + 1e-30)
+    # Margins that differ only by rounding say nothing, and get a slope of 0.
+    spread = jnp.where(
+        spread > 100 * float(jnp.finfo(margins.dtype).eps) * abs(mean) + 2e-15, spread, jnp.inf
+    )
     standard = (margins - mean) / spread
 
     def loss(line: Array) -> Array:
