@@ -29,11 +29,13 @@ def ranking(kernel: Kernel) -> Kernel:
     """A function of two examples that orders them as the kernel's distance does."""
     if isinstance(kernel, Transformed):
         return kernel.replace(kernel=ranking(kernel.kernel))
+    if isinstance(kernel, Scale):
+        return ranking(kernel.kernel)
     if isinstance(kernel, Normalize) and (closed_form := kernel.kernel.normalized()) is not None:
         return ranking(closed_form)
     if kernel.shift is not Shift.CHANGES_NOTHING:
         return _FeatureDistance(kernel)
-    if isinstance(kernel, Scale | Exp | Normalize):
+    if isinstance(kernel, Exp | Normalize):
         return ranking(kernel.kernel)
     parts = _radial_parts(kernel)
     isotropic = parts is not None and all(jnp.ndim(leaf) == 0 for leaf in jax.tree.leaves(parts))
@@ -58,7 +60,8 @@ class _OwnDistance(Stationary):
 
     def evaluate(self, pair: Pair) -> Array:
         # The root makes the matrix layer keep the digits of short distances.
-        distance = self.radials[0].of_distance(vanishing_root, pair)
+        # All parts agree on the order, but one with γ = 0 has none.
+        distance = sum(part.of_distance(vanishing_root, pair) for part in self.radials)
         if not (custom := [part for part in self.radials if isinstance(part, CustomRadial)]):
             return distance
         # A user's profile need not fall. Look at it across all scales.
