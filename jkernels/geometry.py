@@ -23,6 +23,7 @@ from jkernels.matrices.products import product
 from jkernels.model import Model
 from jkernels.solvers.report import FitInfo
 
+MOST_DEGREE = 64  # the weights overflow float32 not far above
 MOST_FEATURES = 10**6
 MOST_FEATURE_ENTRIES = 2**30
 
@@ -63,8 +64,10 @@ def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
         )
     require_finite("coef", coef)
     # Expansions can meet only if they share an origin, so one is kept only where a cast would lose digits.
-    wide = not is_traced(points) and points.dtype.itemsize > origin.dtype.itemsize
-    origin = np.where(abs(origin) > 1e4, origin, 0) if wide else np.zeros(origin.shape, origin.dtype)
+    if is_traced(points):
+        origin = np.zeros(origin.shape, origin.dtype)
+    else:
+        origin = np.where((abs(origin) > 1e4) & (points.astype(origin.dtype) != points).any(0), origin, 0)
     kernel, (points,), _ = convert(kernel, [points], origin)
     intercept = parameter("intercept", intercept, scalar=coef.ndim == 1)
     intercept = namespace(intercept).full(coef.shape[1:], intercept, origin.dtype)
@@ -141,12 +144,12 @@ def polynomial_features(X: Any, degree: int, gamma: Any = 1.0, coef0: Any = 1.0)
     X, degree = read_rows(linear(), "X", X), whole_number("degree", degree)
     gamma, coef0 = read_gamma(gamma), parameter("coef0", coef0, NON_NEGATIVE)
     first, width = int(not is_traced(coef0) and coef0 == 0), math.prod(X.shape[1:])
-    count = math.comb(width - first + degree, degree) if min(width, degree) <= 64 else math.inf
+    count = math.comb(width - first + degree, degree) if degree <= MOST_DEGREE else math.inf
     if count * max(degree, 8) > 8 * MOST_FEATURES or count * len(X) > MOST_FEATURE_ENTRIES:
         raise ValueError(
             f"Degree {degree} on {len(X):,} rows of {width} features is past the limit of "
-            f"{MOST_FEATURES:,} monomials (fewer above degree 8) or {MOST_FEATURE_ENTRIES:,} entries. "
-            f"Use the kernel polynomial({degree}) itself."
+            f"degree {MOST_DEGREE}, {MOST_FEATURES:,} monomials (fewer above degree 8) "
+            f"or {MOST_FEATURE_ENTRIES:,} entries. Use the kernel polynomial({degree}) itself."
         )
     monomials = list(itertools.combinations_with_replacement(range(first, width + 1), degree))
     factors = np.array(monomials, np.int32).reshape(len(monomials), degree)
