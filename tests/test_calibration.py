@@ -23,8 +23,8 @@ def platt(margins, y, weights):
     margins = np.asarray(margins, np.float64)[:, None]
     targets = np.where(y, 1 - 1 / (weights @ y + 2), 1 / (weights @ (1 - y) + 2))
     shares = np.concatenate([weights * (1 - targets), weights * targets])
-    regression = LogisticRegression(C=1e12, tol=1e-10)
-    regression.fit(np.tile(margins, (2, 1)), np.repeat([0, 1], len(y)), shares)
+    regression = LogisticRegression(tol=1e-10)  # huge weights leave its penalty no say
+    regression.fit(np.tile(margins, (2, 1)), np.repeat([0, 1], len(y)), 1e9 * shares)
     return regression.decision_function(margins)
 
 
