@@ -95,13 +95,15 @@ def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
     same = _require_same("kernels", f.kernel, g.kernel) & _require_same("origins", f.origin, g.origin)
     if not all(map(len, points)):
         return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), f.origin.dtype)
-    digits = [
-        model.coef[None]
-        if model.remainders is None
-        else jnp.concatenate([model.coef[None], model.remainders])
-        for model in (f, g)
-    ]
-    return jnp.where(same, _inner_product(f.kernel, points, digits, read_memory(memory)), jnp.nan)
+    digits = [_digits(f), _digits(g)]
+    kernel = f.kernel.bind(jax.ShapeDtypeStruct(f.points.shape[1:], f.points.dtype), f.origin.dtype)
+    return jnp.where(same, _inner_product(kernel, points, digits, read_memory(memory)), jnp.nan)
+
+
+def _digits(model: Model) -> Array:
+    """The coefficients, as a stack of parts to be summed in float64."""
+    parts = [model.weights, *(() if model.remainders is None else model.remainders)]
+    return jnp.stack([model.replace(weights=part).coef for part in parts])
 
 
 def norm(f: Model, *, memory: int | None = None) -> Array:

@@ -26,7 +26,11 @@ def test_the_pallas_loop_matches_the_xla_loop(count, groups):
     block = steps.Block(*floats, members, np.float32(1e-5), np.int32(10_000))
     pallas = jax.jit(functools.partial(steps.pallas_loop, groups=groups, interpret=True))
     move = np.asarray(pallas(block)[0])
-    close(move, jax.jit(functools.partial(steps.solve_block, groups=groups, loop=steps.Loop.XLA))(block)[0], 1e-3)
+    close(
+        move,
+        jax.jit(functools.partial(steps.solve_block, groups=groups, loop=steps.Loop.XLA))(block)[0],
+        1e-3,
+    )
     gradient = 2 * y - 1 - K @ move
     for group in range(groups):
         own = members == group

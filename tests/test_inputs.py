@@ -51,7 +51,14 @@ def test_every_form_of_X_gives_the_same_model(form, tmp_path):
 
 @pytest.mark.parametrize(
     "hold",
-    [list, pd.Series, pd.Categorical, pd.DataFrame, lambda y: y[:, None], lambda y: pd.Series(y, dtype="string")],
+    [
+        list,
+        pd.Series,
+        pd.Categorical,
+        pd.DataFrame,
+        lambda y: y[:, None],
+        lambda y: pd.Series(y, dtype="string"),
+    ],
 )
 def test_every_form_of_labels_comes_back_as_text(hold):
     names = np.array(["007", "1e3"])
@@ -103,7 +110,9 @@ def test_a_wide_sparse_svm_matches_libsvm():
 @pytest.mark.parametrize("fit", [jk.fit_svr, jk.fit_ridge, jk.fit_perceptron, jk.fit_neighbors])
 def test_other_learners_take_wide_sparse_rows(fit):
     rows, labels = TEXT[:60], TOPICS[:60]
-    scores = [jk.decision_function(fit(jk.rbf(0.2), form, labels), TEXT[60:90]) for form in (rows, rows.toarray())]
+    scores = [
+        jk.decision_function(fit(jk.rbf(0.2), form, labels), TEXT[60:90]) for form in (rows, rows.toarray())
+    ]
     np.testing.assert_allclose(*scores, atol=3e-3)
 
 

@@ -24,19 +24,20 @@ def fit_one_class(
     max_iter: int | None = None,
     solver: str = "block",
     memory: int | None = None,
+    progress: bool = False,
 ) -> Model:
     """Fit a region that leaves out at most the share `nu` of the rows. The other options are `fit_svm`'s.
 
     The decision is positive inside the region, where `predict` gives +1; outside it gives −1.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
     training, nu = training.number("nu", nu, FRACTION)
     weights = training.weights
     zeros = np.zeros(training.rows, weights.dtype)
     start = zeros if init is None else weights_by_row(init, training.rows, ())
     dual = Dual(zeros, zeros, weights, nu * weights.sum(keepdims=True))  # minimise ½ βᵀKβ
     beta, multipliers, info = solve_one(
-        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory)
+        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
     )
     labels = StaticClasses(np.array([-1, 1]))
     return sparse_model(training, beta, intercept=multipliers[0], info=info, task="detect", labels=labels)

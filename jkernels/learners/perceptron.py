@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_traced, namespace
+from jkernels.arrays import Array, finite_rows, is_traced, namespace
 from jkernels.checks import whole_number
 from jkernels.derivatives import in_float64
+from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.examples import read_queries
@@ -22,6 +23,7 @@ from jkernels.model import Model, class_pairs
 from jkernels.prediction import decision_function
 from jkernels.solvers.mistakes import Course, Progress, train
 from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
+from jkernels.sparse import SparseRows
 
 
 def fit_perceptron(
@@ -38,6 +40,7 @@ def fit_perceptron(
     classes: Any = None,
     init: Model | None = None,
     memory: int | None = None,
+    progress: bool = False,
 ) -> Model:
     """Go through the rows, and on each mistake (y f(x) ≤ 0) add η y to that row's coefficient.
 
@@ -51,7 +54,7 @@ def fit_perceptron(
         init: A classifier to continue from, with the same kernel and classes. X holds new rows; the old
             points stay, with `support` −1.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
     training, eta = training.number("eta", eta)
     if init is None:
         labels = encode(y, training.rows, classes)
@@ -63,8 +66,13 @@ def fit_perceptron(
             raise ValueError(
                 f"init must be a classifier, fitted with concrete labels or classes=; got {init}."
             )
+        if isinstance(init.points, SparseRows):
+            raise ValueError(
+                "A perceptron cannot continue from wide sparse rows. Fit on all the rows at once."
+            )
         init = init.replace(kernel=as_kernel(k), calibration=None)
-        training = training._replace(examples=read_queries(init.kernel, X, init.points, init.origin))
+        examples = read_queries(init.kernel, in_order(X, init.feature_names), init.points, init.origin)
+        training = training._replace(examples=examples, feature_names=init.feature_names)
         labels = encode(y, training.rows, init.classes)
         decisions = decision_function(init, X, pairwise=True, memory=memory).reshape(training.rows, -1)
         offsets = init.intercept
@@ -81,8 +89,8 @@ def fit_perceptron(
         key,
         np.int32(min(max_epochs, 2**31 - 1)),
     )
-    valid = training.valid & labels.valid & namespace(X).isfinite(X).all()
-    learn = functools.partial(_learn, labels.count, bool(average), memory)
+    valid = training.valid & labels.valid & finite_rows(X).all()
+    learn = functools.partial(_learn, labels.count, bool(average), memory, progress)
     weights, intercept, info = in_float64(learn, decisions, keeping=(course, valid))
     if not is_traced(info):
         weights, intercept, info = jax.device_get((weights, intercept, info))
@@ -109,10 +117,10 @@ def _head_starts(labels: Labels, weights: Array) -> Array:
 
 
 def _learn(
-    classes: int, average: bool, memory: int, decisions: Array, course: Course, valid: Array
+    classes: int, average: bool, memory: int, progress: bool, decisions: Array, course: Course, valid: Array
 ) -> tuple[Array, Array, FitInfo]:
     course, margins = _start(course, decisions, classes)
-    return _finish(course, train(course, margins, memory), valid, average)
+    return _finish(course, train(course, margins, memory, progress), valid, average)
 
 
 def _signs(codes: Array, classes: int) -> Array:

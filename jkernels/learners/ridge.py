@@ -5,11 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_traced, namespace, pad
+from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.kernels.custom import Custom
-from jkernels.kernels.nonstationary import Precomputed
 from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
@@ -34,6 +32,7 @@ def fit_ridge(
     tol: Any = None,
     max_iter: int | None = None,
     memory: int | None = None,
+    progress: bool = False,
 ) -> Model:
     """Minimise Σ wᵢ (yᵢ − f(xᵢ))² + α ‖f‖², for one target or a column of y for each.
 
@@ -44,9 +43,10 @@ def fit_ridge(
         tol: For conjugate gradients, the relative residual at which to stop.
         max_iter: The most steps of conjugate gradients.
         memory: The working memory, in bytes.
+        progress: Show a bar with the residual, on an eager fit by conjugate gradients.
     """
     training = read_training(
-        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
+        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING, memory
     )
     training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
     training, y, offset = read_targets(training, y, centred=fit_intercept)
@@ -71,8 +71,10 @@ def fit_ridge(
         namespace(tol).asarray(tol, dtype),
         np.int32(min(max_iter, 2**31 - 1)),
     )
-    eps = float(np.finfo(dtype if _has_fixed_precision(kernel) else np.float64).eps)
-    options = Options(bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12)
+    eps = float(np.finfo(dtype if kernel.has_fixed_precision else np.float64).eps)
+    options = Options(
+        bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12, progress=progress
+    )
     solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
     unknowns, remainders, info = solution if is_traced(solution) else jax.device_get(solution)
     if not is_traced(info):
@@ -82,9 +84,20 @@ def fit_ridge(
     shape = len(support), *y.shape[1:]
     coef, intercept = unknowns[: len(support)].reshape(shape), unknowns[-1].reshape(offset.shape) + offset
     remainders = None if remainders is None else remainders[:, : len(support)].reshape(2, *shape)
-    points = namespace(X, support).asarray(X)[support]
+    points = take(jax.device_put(X) if is_traced(support) else X, support)
     return jax.device_put(
-        Model(kernel, points, coef, intercept, origin, support, info, "regress", remainders=remainders)
+        Model(
+            kernel,
+            points,
+            coef,
+            intercept,
+            origin,
+            support,
+            info,
+            "regress",
+            remainders=remainders,
+            feature_names=training.feature_names,
+        )
     )
 
 
@@ -97,10 +110,6 @@ def _centers(centers: Any, rows: int, key: Array | None) -> Array:
     if key is None:
         return np.sort(np.random.default_rng(0).choice(rows, count, replace=False)).astype(np.int32)
     return jax.random.choice(key, rows, (count,), replace=False).astype(np.int32)
-
-
-def _has_fixed_precision(kernel: Kernel) -> bool:
-    return isinstance(kernel, Custom | Precomputed) or any(map(_has_fixed_precision, kernel.parts().values()))
 
 
 def _complain(status: Status, kernel: Kernel, alpha: float, max_iter: int) -> None:

@@ -34,6 +34,7 @@ def fit_svm(
     max_iter: int | None = None,
     solver: str = "block",
     memory: int | None = None,
+    progress: bool = False,
 ) -> Model:
     """Fit a support vector classifier; with more than two classes, one for each pair.
 
@@ -47,8 +48,9 @@ def fit_svm(
         max_iter: The most steps for each pair of classes. With `nu`, for each of its two solves.
         solver: "block", or "full" for plain projected gradient ascent on a stored Gram matrix.
         memory: The working memory, in bytes.
+        progress: Show a bar with the gap, on an eager fit.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
     if nu is None:
         training, C = training.number("C", 1.0 if C is None else C)
     elif C is None:
@@ -58,7 +60,7 @@ def fit_svm(
     labels = encode(y, training.rows, classes)
     weights = class_weights(class_weight, labels, training.weights)
     valid = training.valid & labels.valid & require_two_classes(labels, weights) & (weights >= 0).all()
-    training, settings = training._replace(valid=valid), Settings(tol, max_iter, solver, memory)
+    training, settings = training._replace(valid=valid), Settings(tol, max_iter, solver, memory, progress)
 
     form = functools.partial(_c_form, C) if nu is None else functools.partial(_nu_form, nu)
     start = (

@@ -27,6 +27,7 @@ def fit_svr(
     max_iter: int | None = None,
     solver: str = "block",
     memory: int | None = None,
+    progress: bool = False,
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon` (0.1 by default) and pays C for each unit beyond.
 
@@ -35,7 +36,7 @@ def fit_svr(
     """
     if epsilon is not None and nu is not None:
         raise ValueError("fit_svr takes epsilon or nu, not both: nu chooses the tube's width.")
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
     training, C = training.number("C", C)
     training, y, offset = read_targets(training, y, centred=True)
     y, rows, box = one_per_row("y", y, training.rows), training.rows, C * training.weights
@@ -64,7 +65,7 @@ def fit_svr(
     )
     start = None if start is None else both(start.clip(min=0), start.clip(max=0))
     beta, multipliers, info = solve_one(
-        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory)
+        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
     )
     intercept = multipliers.mean() + offset.reshape(())
     return sparse_model(training, beta[:rows] + beta[rows:], intercept=intercept, info=info, task="regress")

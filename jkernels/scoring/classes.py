@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, finite_rows
 from jkernels.model import class_pairs
 
 
@@ -29,5 +29,5 @@ def log_probabilities(log_odds: Array, classes: int) -> Array:
 
 def unless_invalid(scores: Array, X: Array) -> Array:
     """NaN for rows that are not finite. An infinite one is far from every point, and would look ordinary."""
-    finite = jnp.isfinite(X).reshape(len(X), -1).all(1)
+    finite = finite_rows(X)
     return jnp.where(jnp.expand_dims(finite, range(1, scores.ndim)), scores, jnp.nan)

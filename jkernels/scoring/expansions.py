@@ -16,6 +16,7 @@ from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.products import product
 from jkernels.model import Model, class_pairs
 from jkernels.scoring.classes import log_probabilities, unless_invalid, votes
+from jkernels.sparse import stored_values
 
 
 class _Grouped(NamedTuple):
@@ -25,6 +26,10 @@ class _Grouped(NamedTuple):
     weights: Array
     counts: Array | None  # of the points that count in each group
     reference: Array
+
+    @property
+    def groups(self) -> int:
+        return len(self.weights)
 
     def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
         rows = prepare(kernel, X, self.reference, self.weights.dtype, memory)
@@ -40,13 +45,18 @@ class _Precise(NamedTuple):
 
     points: Array
     parts: Array
+    members: Array | None
+
+    @property
+    def groups(self) -> int:
+        return 1 if self.members is None else len(self.members)
 
     def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
-        def evaluate(dtype: Any, kernel: Kernel, X: Array, points: Array, parts: Array) -> Array:
-            rows, columns = (prepare(kernel, examples, points, dtype, memory) for examples in (X, points))
-            return product(kernel, rows, columns, parts.sum(0), memory)
+        def evaluate(dtype: Any, kernel: Kernel, X: Array, precise: _Precise) -> Array:
+            grouped = _group(kernel, precise.points, precise.parts.sum(0), precise.members, memory)
+            return grouped.margins(kernel, X, memory)
 
-        return precisely(evaluate, self.parts.dtype, kernel, X, *self)
+        return precisely(evaluate, self.parts.dtype, kernel, X, self)
 
 
 class Arranged(NamedTuple):
@@ -69,7 +79,7 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
         expansion = _group(examples.kernel, points, weights, members, memory)
     else:
         parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
-        expansion = jax.device_put(_Precise(points, parts))
+        expansion = jax.device_put(_Precise(points, parts, members))
     return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
 
 
@@ -87,7 +97,7 @@ def _group(kernel: Kernel, points: Array, weights: Array, members: Array | None,
 
 @functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
 def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
-    groups = len(model.expansion.weights) if isinstance(model.expansion, _Grouped) else 1
+    groups = model.expansion.groups
 
     def score_some(X: Array) -> Array:
         scores = model.expansion.margins(kernel, X, memory) + model.intercept[None]
@@ -97,5 +107,5 @@ def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int
             scores = (votes if model.calibration is None else log_probabilities)(scores, groups)
         return unless_invalid(scores, X)
 
-    bytes_per_row = 4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(X.shape[1:]))
+    bytes_per_row = 4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(stored_values(X).shape[1:]))
     return map_tiles(score_some, pad(X, max(len(X), 1)), max(memory // 2 // bytes_per_row, 1))[: len(X)]

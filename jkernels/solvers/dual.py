@@ -74,7 +74,7 @@ def solve_dual(
 
 def read_indices(name: str, values: Any, limit: int) -> Array:
     indices = as_numbers(name, values)
-    if indices.ndim != 1 or is_float(indices):
+    if indices.ndim != 1 or is_float(indices) or (indices.dtype == bool and name != "groups"):
         raise ValueError(
             f"{name} must be a vector of integers, got {indices.dtype} of shape {indices.shape}."
         )

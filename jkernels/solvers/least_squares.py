@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
@@ -18,6 +19,7 @@ from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
+from jkernels.progress import progress_bar
 from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
@@ -45,6 +47,7 @@ class Options(NamedTuple):
     memory: int
     eps: float  # the kernel's rounding in float64, where a user's float32 function has no more digits
     jitter: float  # the least that the centres' Gram matrix is shifted by
+    progress: bool
 
 
 class Solved(NamedTuple):
@@ -100,11 +103,14 @@ class _System(NamedTuple):
 
 
 def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options) -> Solved:
+    shown, options = options.progress, options._replace(progress=False)  # a bar is no reason to compile
     system, state = _begin(problem, right, options)
     if is_eager(problem, right):  # a step at a time, so that Ctrl-C is heard
         unfinished = True
-        while unfinished:
-            state, unfinished = _step(system, state, options)
+        with progress_bar(shown, "steps") as report:
+            while unfinished:
+                state, unfinished = _step(system, state, options)
+                report(state.iterations, residual=abs(np.asarray(state.residual)).max())
     else:
         multiply = functools.partial(system.multiply, memory=options.memory)
         state = conjugate_gradients(

@@ -11,6 +11,7 @@ from jkernels.arrays import Array, is_eager, take
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.tiles import tile
+from jkernels.progress import progress_bar
 
 
 class Course(NamedTuple):
@@ -33,14 +34,16 @@ class Progress(NamedTuple):
     clean: Array
 
 
-def train(course: Course, margins: Array, memory: int) -> Progress:
+def train(course: Course, margins: Array, memory: int, progress: bool) -> Progress:
     """Needs float64 margins, in 64-bit mode."""
     state = Progress(margins, jnp.zeros_like(margins), jnp.zeros_like(margins), jnp.int32(0), jnp.bool(False))
     unfinished = lambda state: ~state.clean & (state.epochs < course.max_epochs)
     if not is_eager(course, margins):
         return lax.while_loop(unfinished, lambda state: _epoch(course, state, memory), state)
-    while unfinished(jax.device_get(state)):  # an epoch at a time, so that Ctrl-C is heard
-        state = _epoch(course, state, memory)
+    with progress_bar(progress, "passes", int(course.max_epochs)) as report:
+        while unfinished(now := jax.device_get(state)):  # an epoch at a time, so that Ctrl-C is heard
+            state = _epoch(course, state, memory)
+            report(now.epochs + 1)
     return state
 
 
