@@ -32,7 +32,7 @@ from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status, warn_unconverged
 from jkernels.sparse import stored_values
 
-_MOST_NOISE = 20  # in multiples of tol, past which an eager fit goes on in float64
+_MOST_NOISE = 3  # in multiples of tol, past which an eager fit goes on in float64
 _LARGE = 4096  # rows, from which it pays to look for zeros and repeats
 
 
