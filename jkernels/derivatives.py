@@ -62,13 +62,19 @@ def _tangent(function: Callable[[PyTree], PyTree], primals: PyTree, tangents: Py
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
 
 
-def trusted_if(trusted: Array, value: PyTree) -> PyTree:
-    """`value`, whose derivative is NaN unless `trusted`."""
+def trusted_if(trusted: Array, values: PyTree) -> PyTree:
+    """`values`, whose derivatives are NaN unless `trusted`.
 
-    def poisoned(trusted: Array, value: PyTree) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf * jnp.where(trusted, 1, jnp.nan).astype(leaf.dtype), value)
+    Any mask on the way turns a NaN into 0. So mark the results of a computation, where forward mode
+    ends, and also its inputs, where reverse mode does.
+    """
 
-    return with_derivative_of(poisoned, value, trusted, value)
+    def poisoned(trusted: Array, leaf: Array) -> Array:
+        return leaf * jnp.where(trusted, 1, jnp.nan).astype(leaf.dtype)
+
+    # Leaf by leaf, so that one that does not move gets no tangent.
+    mark = lambda leaf: with_derivative_of(poisoned, leaf, trusted, leaf) if is_float(leaf) else leaf
+    return jax.tree.map(mark, values)
 
 
 def without_derivative(value: Array, *inputs: PyTree) -> Array:

@@ -75,6 +75,9 @@ def differentiable(
     kernel: Kernel, data: Prepared, tasks: Task, outcomes: Outcome, zeros_stay: bool, memory: int
 ) -> Outcome:
     """`outcomes`, with derivatives. `zeros_stay` promises that a bound of 0 does not move."""
+    kernel, data, tasks = trusted_if(
+        outcomes.info.converged.all(), (kernel, data, tasks._replace(start=None))
+    )
 
     def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
         def one(problem: tuple[PyTree, Task, Outcome]) -> PyTree:
@@ -82,7 +85,7 @@ def differentiable(
                 functools.partial(on_face, near), problem[0], kernel, data, *problem[1:]
             )
 
-        stack = values, tasks._replace(start=None), outcomes
+        stack = values, tasks, outcomes
         return take(one(take(stack, 0)), None) if len(outcomes.beta) == 1 else map_rows(one, stack)
 
     def on_face(

@@ -1,7 +1,6 @@
-"""Choosing a solver for a ridge problem, judging its answer, and differentiating it."""
+"""Choosing a solver for a ridge problem, and judging its answer."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,12 @@ import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, is_eager
-from jkernels.derivatives import in_float64, root_of, trusted_if, without_derivative
+from jkernels.derivatives import in_float64
 from jkernels.matrices.budget import show_bytes
-from jkernels.matrices.products import product
 from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
 from jkernels.solvers.report import FitInfo, report
+from jkernels.solvers.ridge_derivative import Method, differentiable
 
 MOST_DIRECT_ROWS = 2560
 MOST_UNPENALISED_ROWS = 5120
@@ -28,27 +27,23 @@ class RidgeSolution(NamedTuple):
     info: FitInfo
 
 
-class _Method(NamedTuple):
-    solve: Callable[..., Solved]
-    wide: bool  # in float64, whatever the working type
-
-
 def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: bool) -> RidgeSolution:
     method = _choose(problem, options, unpenalised)
     solution = _attempt(problem, valid, method, options)
     if not is_eager(problem, valid):
-        return _differentiable(problem, solution, method, options)
+        unknowns = differentiable(problem, solution.unknowns, solution.info.converged, method, options)
+        return solution._replace(unknowns=unknowns)
     if not method.wide and not solution.info.converged and solution.info.iterations < problem.max_iter:
         return _attempt(problem, valid, method._replace(wide=True), options)  # float32 was too coarse
     return solution
 
 
-def _choose(problem: Ridge, options: Options, unpenalised: bool) -> _Method:
+def _choose(problem: Ridge, options: Options, unpenalised: bool) -> Method:
     size = len(problem.X if problem.centers is None else problem.centers)
     needed = (6 if unpenalised else 4) * 8 * size**2
     if problem.centers is None and not unpenalised:
         direct = size <= MOST_DIRECT_ROWS and needed <= options.memory
-        return _Method(least_squares.by_cholesky if direct else least_squares.by_conjugate_gradients, direct)
+        return Method(least_squares.by_cholesky if direct else least_squares.by_conjugate_gradients, direct)
     if problem.centers is None and size > MOST_UNPENALISED_ROWS:
         raise ValueError(f"alpha=0 takes at most {MOST_UNPENALISED_ROWS:,} rows. Use a small positive alpha.")
     if needed > options.memory:
@@ -57,12 +52,10 @@ def _choose(problem: Ridge, options: Options, unpenalised: bool) -> _Method:
             f"This fit needs {show_bytes(needed)}, and memory is {show_bytes(options.memory)}. "
             f"Raise memory=, or use {remedy}."
         )
-    return _Method(
-        least_squares.by_eigenvalues if problem.centers is None else least_squares.on_centers, True
-    )
+    return Method(least_squares.by_eigenvalues if problem.centers is None else least_squares.on_centers, True)
 
 
-def _attempt(problem: Ridge, valid: Array, method: _Method, options: Options) -> RidgeSolution:
+def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> RidgeSolution:
     dtype = problem.dtype
 
     def solve(problem: Ridge, valid: Array) -> RidgeSolution:
@@ -93,42 +86,3 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
         rest -= rounded
     remainders = jnp.stack(parts[1:]) if parts[1:] else None
     return RidgeSolution(parts[0], remainders, report(solved.converged, solved.iterations, valid))
-
-
-@functools.partial(jax.jit, static_argnames=("method", "options"))
-def _differentiable(
-    problem: Ridge, solution: RidgeSolution, method: _Method, options: Options
-) -> RidgeSolution:
-    if method.solve is least_squares.by_eigenvalues:  # no derivative is offered
-        return solution._replace(unknowns=without_derivative(solution.unknowns, problem))
-
-    def solve(problem: Ridge, right: Array) -> Array:
-        def run(problem: Ridge, right: Array) -> Array:
-            solved = method.solve(problem, right, options)
-            return jnp.where(solved.converged, solved.unknowns, jnp.nan).astype(dtype)
-
-        dtype = problem.dtype
-        return in_float64(run, problem, right) if method.wide else run(problem, right)
-
-    residual = _exact_residual if problem.centers is None else _nystrom_residual
-    unknowns = root_of(functools.partial(residual, options=options), solve, solution.unknowns, problem)
-    return solution._replace(unknowns=trusted_if(solution.info.converged, unknowns))
-
-
-def _exact_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:
-    data, present = problem.prepare(problem.X, options.memory), problem.weights[:, None] > 0
-    coef, intercept = jnp.where(present, unknowns[:-1], 0), unknowns[-1:]
-    errors = product(problem.kernel, data, data, coef, options.memory) + intercept - problem.targets
-    rows = errors + problem.alpha / jnp.where(present, problem.weights[:, None], 1) * coef
-    return jnp.concatenate([jnp.where(present, rows, 0), coef.sum(0, keepdims=True)])
-
-
-def _nystrom_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:
-    data, centers = (
-        problem.prepare(rows, options.memory) for rows in (problem.X, problem.X[problem.centers])
-    )
-    times = functools.partial(product, problem.kernel, memory=options.memory)
-    coef, intercept = unknowns[:-1], unknowns[-1:]
-    errors = problem.weights[:, None] * (times(data, centers, coef) + intercept - problem.targets)
-    rows = times(centers, data, errors) + problem.alpha * times(centers, centers, coef)
-    return jnp.concatenate([rows, errors.sum(0, keepdims=True) * float(options.intercept)])
