@@ -17,13 +17,14 @@ from jkernels.tuning.ranges import Coordinates, Range
 from jkernels.tuning.splits import Fit, fit_from, in_parallel, make_folds, one_split, plan_fits, read_data
 
 _ENOUGH_TO_HOLD_OUT = 3000  # rows, from which a third of them gives a steady loss
+_MOST_STEPS = 30
 _PATIENCE = 5  # steps without a gain, after which the default schedule ends
 
 
 class Tuned(NamedTuple):
     params: PyTree  # those with the lowest loss
     model: Model | Neighbors  # fitted with them on all the rows
-    history: np.ndarray  # the loss at each step, from the start
+    history: np.ndarray  # the loss at each step, from the start; NaN where a fit failed
 
 
 def tune(
@@ -54,53 +55,39 @@ def tune(
         frozen: A prefix of `params`, with True for what must not move.
         key: Shuffles the rows; by default a fixed seed does.
     """
-    import optax  # slow to import
-
     X, y = read_data(X, y)
     coordinates = Coordinates(params, frozen)
-    point = coordinates.start()
+    most = _MOST_STEPS if steps is None else whole_number("steps", steps, 1)
     if validation is None:
         hold_out = folds is None and len(X) >= _ENOUGH_TO_HOLD_OUT
         count = (3 if hold_out else 5) if folds is None else folds
         folds_for: Any = functools.partial(make_folds, X, y, count, key, first_only=hold_out)
     elif folds is None:
-        held = read_data(*validation)
-        split = one_split(X, y, *held)
-        folds_for, X, y = lambda _: split, np.concatenate([X, held[0]]), np.concatenate([y, held[1]])
+        held_X, held_y = _read_validation(validation, X)
+        split = one_split(X, y, held_X, held_y)
+        folds_for, X, y = lambda _: split, np.concatenate([X, held_X]), np.concatenate([y, held_y])
     else:
         raise ValueError("tune takes folds or validation, not both.")
-    splits, blank = plan_fits(fit, coordinates.params(point), y, folds_for)
+
+    best = point = coordinates.start()
+    splits, blank = plan_fits(fit, point, y, folds_for, coordinates.params)
 
     def fold_loss(point: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Model | None]:
         X, y, held_X, held_y = splits.assemble(varying)
         model, init = fit_from(fit, coordinates.params(point), X, y, init)
         return (loss or default_loss)(model, held_X, held_y), init
 
-    varying, starts = jax.device_put(splits.varying), [blank] * len(splits.varying)
-    evaluate = jax.jit(jax.value_and_grad(fold_loss, has_aux=True)).lower(point, varying[0], blank).compile()
-    most = 30 if steps is None else whole_number("steps", steps, 1)
-    optimizer = optax.with_extra_args_support(optimizer or _default_optimizer(coordinates, most))
-
-    @jax.jit
-    def advance(point: PyTree, state: PyTree, results: PyTree, varying: PyTree, starts: PyTree) -> PyTree:
-        def value_fn(point: PyTree) -> Array:  # traced only for an optimiser with a line search
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(varying, starts, strict=True))
-            return jax.lax.map(
-                lambda fold: fold_loss(point, *fold[:2])[0], (*stacked, np.arange(len(starts)))
-            ).mean()
-
-        value, grad = jax.tree.map(lambda *leaves: jnp.stack(leaves).mean(0), *results)
-        updates, state = optimizer.update(grad, state, point, value=value, grad=grad, value_fn=value_fn)
-        return optax.apply_updates(point, updates), state
-
-    state, history, best, best_step = jax.jit(optimizer.init)(point), [], point, 0
+    descent = _Descent(
+        fold_loss, splits.varying, blank, optimizer or _default_optimizer(coordinates, most), point
+    )
+    history: list[float] = []
+    leaping = False
     for step in range(most):
-        outputs = in_parallel(
-            functools.partial(lambda at, fold: evaluate(at, *fold), point), zip(varying, starts, strict=True)
-        )
-        results = jax.device_get([(value, grad) for (value, _), grad in outputs])
-        history.append(np.mean([value for value, _ in results]))
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results)):
+        value, grad = descent.evaluate(point)
+        history.append(value)
+        if leaping and not value < np.nanmin(history[:-1]):
+            break
+        if np.isnan(value):
             if step == 0:
                 fit(coordinates.params(point), X, y)  # an eager fit names the cause, if it lies there
                 raise ValueError("The loss or its gradient is not finite at the starting params.")
@@ -109,15 +96,81 @@ def tune(
             )
             point = jax.tree.map(lambda here, there: (here + there) / 2, point, best)
             continue
-        if history[-1] <= np.nanmin(history):
-            best, best_step = point, step if history[-1] < 0.998 * history[best_step] else best_step
-        if steps is None and step - best_step >= _PATIENCE and abs(history[-1] / history[0] - 1) > 0.01:
+        if value <= np.nanmin(history):
+            best = point
+        # With few free support vectors the loss is jagged, and its gradient can stall on a long slope.
+        # So the default optimiser tries one leap before it gives up.
+        leaping = steps is None and _has_settled(history)
+        if step + 1 == most or (leaping and optimizer is not None):
             break
-        starts = [init for (_, init), _ in outputs]
-        point, state = advance(point, state, results, varying, starts)
+        point = coordinates.beyond(best) if leaping else descent.advance(point, value, grad)
 
     params = coordinates.params(best)
     return Tuned(params, fit(params, X, y), np.array(history))
+
+
+def _read_validation(validation: tuple[Any, Any], X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError("validation must be a pair (X, y). To split the rows instead, pass folds=.")
+    held_X, held_y = read_data(*validation)
+    if held_X.shape[1:] != X.shape[1:] or not len(held_X):
+        raise ValueError(f"validation needs rows like those of X, {X.shape}, but has shape {held_X.shape}.")
+    return held_X, held_y
+
+
+class _Descent:
+    """An optimiser on the mean of `fold_loss(point, fold, init)`, which also gives the fold's next `init`."""
+
+    def __init__(
+        self,
+        fold_loss: Callable[..., Any],
+        folds: list[PyTree],
+        blank: Model | None,
+        optimizer: Any,
+        point: PyTree,
+    ) -> None:
+        import optax  # slow to import
+
+        optimizer = optax.with_extra_args_support(optimizer)
+
+        def update(point: PyTree, state: PyTree, value: Array, grad: PyTree, folds: list[PyTree]) -> PyTree:
+            def value_fn(point: PyTree) -> Array:  # traced only for an optimiser with a line search
+                stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *folds)
+                one = lambda _, fold: (None, fold_loss(point, *fold)[0])
+                return jax.lax.scan(one, None, stacked, len(folds))[1].mean()
+
+            with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under strict promotion
+                updates, state = optimizer.update(
+                    grad, state, point, value=value, grad=grad, value_fn=value_fn
+                )
+            return optax.apply_updates(point, updates), state
+
+        self.folds = [(fold, blank) for fold in jax.device_put(folds)]
+        self.state, self.update = jax.jit(optimizer.init)(point), jax.jit(update)
+        with_gradient = jax.jit(jax.value_and_grad(fold_loss, has_aux=True))
+        self.with_gradient = with_gradient.lower(point, *self.folds[0]).compile()
+
+    def evaluate(self, point: PyTree) -> tuple[float, PyTree]:
+        """The loss and its gradient. The loss is NaN if either is not finite."""
+        outputs = in_parallel(lambda fold: self.with_gradient(point, *fold), self.folds)
+        results = jax.device_get([(value, grad) for (value, _), grad in outputs])
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results)):
+            return np.nan, None
+        self.folds = [(fold, init) for (fold, _), ((_, init), _) in zip(self.folds, outputs, strict=True)]
+        return jax.tree.map(lambda *leaves: np.mean(leaves, 0), *results)
+
+    def advance(self, point: PyTree, value: float, grad: PyTree) -> PyTree:
+        state = jax.device_get(self.state)  # drops weak types, for which a line search would compile again
+        point, self.state = self.update(point, state, value, grad, self.folds)
+        return point
+
+
+def _has_settled(history: list[float]) -> bool:
+    """Whether the last steps gained nothing. A loss that has yet to move may only be on a plateau."""
+    if len(history) <= _PATIENCE or abs(history[-1] - history[0]) <= 0.01 * abs(history[0]):
+        return False
+    before = np.nanmin(history[:-_PATIENCE])
+    return np.nanmin(history) >= before - 0.002 * abs(before)
 
 
 def _default_optimizer(coordinates: Coordinates, steps: int) -> Any:

@@ -1,6 +1,7 @@
 """The ranges of hyperparameters, and the free coordinates in which an optimiser moves them."""
 
 import enum
+import math
 from typing import Any
 
 import jax
@@ -57,6 +58,11 @@ class Coordinates:
                 continue
             if kind is not Range.FREE and np.min(leaf) < 0 and not paths[place].endswith("coef0"):
                 raise ValueError(f"params{paths[place]} must not be negative, got {np.min(leaf)}.")
+            if kind is Range.FRACTION and np.max(leaf) > 1:
+                raise ValueError(
+                    f'params{paths[place]} is {np.max(leaf)}, but the key "nu" is for a share of the rows, '
+                    "at most 1. Rename or freeze it."
+                )
             self.ranges[place] = kind if np.min(leaf) >= 0 else Range.FREE
         if not self.ranges:
             raise ValueError("params has nothing to tune: every leaf is frozen, or is not a float.")
@@ -81,6 +87,14 @@ class Coordinates:
                 squash = jnp.exp if kind is Range.POSITIVE else jax.nn.sigmoid
                 leaves[place] = jnp.where(np.asarray(self.leaves[place]) > 0, squash(point[place]), 0)
         return jax.tree.unflatten(self.tree, leaves)
+
+    def beyond(self, point: dict[int, Array]) -> dict[int, Array]:
+        """`point`, with each leaf that has a range ten times further the way it has come from the start."""
+        start, point = jax.device_get((self.start(), point))
+        for place, kind in self.ranges.items():
+            if kind is not Range.FREE:
+                point[place] = point[place] + math.log(10) * np.sign(point[place] - start[place])
+        return jax.device_put(point)
 
     def _dtype(self, place: int) -> Any:
         leaf = self.leaves[place]

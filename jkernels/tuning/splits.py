@@ -77,17 +77,26 @@ def make_folds(
 
 
 def plan_fits(
-    fit: Fit, params: PyTree, y: np.ndarray, folds_for: Callable[[bool], Folds]
+    fit: Fit,
+    point: PyTree,
+    y: np.ndarray,
+    folds_for: Callable[[bool], Folds],
+    params_at: Callable[[PyTree], PyTree] = lambda point: point,
 ) -> tuple[Folds, Model | None]:
     """The folds that suit `fit`'s kind of model, and an all-zero model to start from if it takes `init=`."""
 
     def blank(folds: Folds) -> Any:
-        return jax.eval_shape(lambda data: fit(params, *folds.assemble(data)[:2]), folds.varying[0])
+        trial = lambda point, data: fit(params_at(point), *folds.assemble(data)[:2])
+        return jax.eval_shape(trial, point, folds.varying[0])
 
+    # Only a guess, which saves tracing twice: the model says whether y holds classes.
     classes = y.dtype.kind not in "fiu" or (y.size == len(y) and len(np.unique(y)) <= min(20, len(y) // 5))
+    folds = folds_for(classes)
     try:
-        model = blank(folds := folds_for(classes))
-    except jax.errors.TracerArrayConversionError:
+        model = blank(folds)
+    except (jax.errors.TracerArrayConversionError, ValueError):  # some classifiers need concrete labels
+        if classes or (y % 1).any():
+            raise
         model = blank(folds := folds_for(classes := True))
     if not isinstance(model, Model | Neighbors):
         raise TypeError(f"fit must return a model, got {type(model).__name__}.")
