@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import data, peers, report
 from benchmarks.options import Options, UsageError, select
-from benchmarks.suites import answers, gradients, gram, learners, svm, tuning
+from benchmarks.suites import answers, gradients, gram, interfaces, learners, svm, tuning
 from benchmarks.timing import SLOW
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
     "learners": learners,
     "gradients": gradients,
     "tuning": tuning,
+    "interfaces": interfaces,
 }
 
 

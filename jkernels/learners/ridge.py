@@ -76,7 +76,7 @@ def fit_ridge(
         bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12, progress=progress
     )
     solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
-    unknowns, remainders, info = solution if is_traced(solution) else jax.device_get(solution)
+    unknowns, remainders, info, _ = solution if is_traced(solution) else jax.device_get(solution)
     if not is_traced(info):
         _complain(Status(info.status), kernel, alpha, max_iter)
 

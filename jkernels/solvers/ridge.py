@@ -8,32 +8,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, is_eager
+from jkernels.arrays import Array, finite_rows, float32_parts, is_eager
 from jkernels.derivatives import in_float64
 from jkernels.matrices.budget import show_bytes
 from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
-from jkernels.solvers.report import FitInfo, report
+from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import Method, differentiable
 
 MOST_DIRECT_ROWS = 2560
 MOST_UNPENALISED_ROWS = 5120
 _MOST_NOISE = 5e-3  # of a prediction, relative to the targets
+_MOST_NOISE_FOR_DERIVATIVES = 5e-4
 
 
 class RidgeSolution(NamedTuple):
     unknowns: Array
     remainders: Array | None  # what float32 drops from a float64 solution, in two more float32 parts
     info: FitInfo
+    smooth: Array  # whether the working type, which derivatives use, has digits enough for them
 
 
 def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: bool) -> RidgeSolution:
     method = _choose(problem, options, unpenalised)
     solution = _attempt(problem, valid, method, options)
     if not is_eager(problem, valid):
-        unknowns = differentiable(problem, solution.unknowns, solution.info.converged, method, options)
+        trusted = solution.info.converged & solution.smooth
+        unknowns = differentiable(
+            problem, solution.unknowns, trusted, method, options._replace(progress=False)
+        )
         return solution._replace(unknowns=unknowns)
-    if not method.wide and not solution.info.converged and solution.info.iterations < problem.max_iter:
+    capped = solution.info.status == Status.MAX_ITER and solution.info.iterations >= problem.max_iter
+    if not method.wide and not solution.info.converged and not capped:
         return _attempt(problem, valid, method._replace(wide=True), options)  # float32 was too coarse
     return solution
 
@@ -73,16 +79,15 @@ def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> 
 @functools.partial(jax.jit, static_argnames=("dtype", "eps"))
 def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: float) -> RidgeSolution:
     """Large coefficients cancel in a prediction, and leave the kernel's rounding behind."""
-    noise = eps / 2 * solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0)
     spread = jnp.sqrt((problem.weights[:, None] * problem.targets**2).sum(0) / problem.weights.sum())
-    valid &= (noise <= _MOST_NOISE * spread).all() & jnp.isfinite(problem.X).all()
-    rest, parts = jnp.where(valid, solved.unknowns, jnp.nan), []
-    for _ in range(1 if rest.dtype == dtype else 3):
-        # Without the explicit rounding, XLA may keep the excess digits and leave no remainder.
-        rounded = (
-            rest if rest.dtype == dtype else lax.reduce_precision(rest, exponent_bits=8, mantissa_bits=23)
-        )
-        parts.append(rounded.astype(dtype))
-        rest -= rounded
-    remainders = jnp.stack(parts[1:]) if parts[1:] else None
-    return RidgeSolution(parts[0], remainders, report(solved.converged, solved.iterations, valid))
+    growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
+    valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
+    smooth = (float(np.finfo(dtype).eps) * growth <= _MOST_NOISE_FOR_DERIVATIVES * spread).all()
+    unknowns, info = (
+        jnp.where(valid, solved.unknowns, jnp.nan),
+        report(solved.converged, solved.iterations, valid),
+    )
+    if unknowns.dtype == dtype:
+        return RidgeSolution(unknowns, None, info, smooth)
+    parts = float32_parts(unknowns)
+    return RidgeSolution(parts[0], parts[1:], info, smooth)

@@ -20,12 +20,12 @@ class Method(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames=("method", "options"))
 def differentiable(
-    problem: Ridge, unknowns: Array, converged: Array, method: Method, options: Options
+    problem: Ridge, unknowns: Array, trusted: Array, method: Method, options: Options
 ) -> Array:
     """`unknowns`, with derivatives."""
     if method.solve is by_eigenvalues:  # the solution of least norm jumps when the rank changes
         return without_derivative(unknowns, problem)
-    problem, dtype = trusted_if(converged, problem), problem.dtype
+    problem, dtype = trusted_if(trusted, problem), problem.dtype
 
     def run(problem: Ridge, right: Array) -> Array:
         solved = method.solve(problem, right, options)
@@ -34,7 +34,7 @@ def differentiable(
     solve = functools.partial(in_float64, run) if method.wide else run
     residual = _exact_residual if problem.centers is None else _nystrom_residual
     unknowns = root_of(functools.partial(residual, options=options), solve, unknowns, problem)
-    return trusted_if(converged, unknowns)
+    return trusted_if(trusted, unknowns)
 
 
 def _exact_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:

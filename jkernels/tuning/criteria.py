@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jkernels.arrays import Array, is_traced, map_tiles, vanishing_root
-from jkernels.derivatives import precisely
+from jkernels.derivatives import precisely, trusted_if
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.labels import encode
 from jkernels.learners.training import read_targets, read_training
@@ -99,7 +99,12 @@ def _factorised(
             W -= ones[:, None] * matmul(ones, W)[None] / matmul(ones, ones)
         return criterion(K, W, factor, ones if intercept else None, y, weights, alpha)
 
-    return jnp.where(valid, precisely(evaluate, y.dtype, kernel, X, y, *rest), jnp.nan)
+    # The value comes from float64, but its derivative from the working type, which must resolve alpha.
+    weights, alpha = rest
+    trace = (weights * abs(prepare(kernel, X, X, y.dtype, memory).diagonal)).sum()
+    trusted = valid & (float(jnp.finfo(y.dtype).eps) * trace <= alpha / 5)
+    value = precisely(evaluate, y.dtype, *trusted_if(trusted, (kernel, X, y, weights, alpha)))
+    return trusted_if(trusted, jnp.where(valid, value, jnp.nan))
 
 
 def _leave_one_out(

@@ -11,6 +11,7 @@ import numpy as np
 from jkernels.arrays import Array, PyTree
 from jkernels.checks import whole_number
 from jkernels.model import Model, Neighbors
+from jkernels.progress import progress_bar
 from jkernels.solvers.report import warn_unconverged
 from jkernels.tuning.losses import default_loss
 from jkernels.tuning.ranges import Coordinates, Range
@@ -40,6 +41,7 @@ def tune(
     steps: int | None = None,
     frozen: PyTree = None,
     key: Array | None = None,
+    progress: bool = False,
 ) -> Tuned:
     """Lower a validation loss by following its gradient in `params`.
 
@@ -54,6 +56,7 @@ def tune(
         steps: How many losses to evaluate. By default up to 30, ending once the loss stops falling.
         frozen: A prefix of `params`, with True for what must not move.
         key: Shuffles the rows; by default a fixed seed does.
+        progress: Show a bar with the loss.
     """
     X, y = read_data(X, y)
     coordinates = Coordinates(params, frozen)
@@ -69,7 +72,7 @@ def tune(
     else:
         raise ValueError("tune takes folds or validation, not both.")
 
-    best = point = coordinates.start()
+    point = coordinates.start()
     splits, blank = plan_fits(fit, point, y, folds_for, coordinates.params)
 
     def fold_loss(point: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Model | None]:
@@ -80,31 +83,12 @@ def tune(
     descent = _Descent(
         fold_loss, splits.varying, blank, optimizer or _default_optimizer(coordinates, most), point
     )
-    history: list[float] = []
-    leaping = False
-    for step in range(most):
-        value, grad = descent.evaluate(point)
-        history.append(value)
-        if leaping and not value < np.nanmin(history[:-1]):
-            break
-        if np.isnan(value):
-            if step == 0:
-                fit(coordinates.params(point), X, y)  # an eager fit names the cause, if it lies there
-                raise ValueError("The loss or its gradient is not finite at the starting params.")
-            warn_unconverged(
-                f"A fit failed at step {step} of tune, so it went halfway back to the best params."
-            )
-            point = jax.tree.map(lambda here, there: (here + there) / 2, point, best)
-            continue
-        if value <= np.nanmin(history):
-            best = point
-        # With few free support vectors the loss is jagged, and its gradient can stall on a long slope.
-        # So the default optimiser tries one leap before it gives up.
-        leaping = steps is None and _has_settled(history)
-        if step + 1 == most or (leaping and optimizer is not None):
-            break
-        point = coordinates.beyond(best) if leaping else descent.advance(point, value, grad)
-
+    with progress_bar(progress, "steps", most) as report:
+        leaps = optimizer is None and steps is None
+        best, history = _search(descent, coordinates, most, steps is None, leaps, report)
+    if np.isnan(history[0]):
+        fit(coordinates.params(best), X, y)  # an eager fit names the cause, if it lies there
+        raise ValueError("The loss or its gradient is not finite at the starting params.")
     params = coordinates.params(best)
     return Tuned(params, fit(params, X, y), np.array(history))
 
@@ -163,6 +147,41 @@ class _Descent:
         state = jax.device_get(self.state)  # drops weak types, for which a line search would compile again
         point, self.state = self.update(point, state, value, grad, self.folds)
         return point
+
+
+def _search(
+    descent: _Descent,
+    coordinates: Coordinates,
+    most: int,
+    stops_early: bool,
+    leaps: bool,
+    report: Callable[..., None],
+) -> tuple[PyTree, list[float]]:
+    """The best point, and the loss at each step."""
+    best = point = coordinates.start()
+    history: list[float] = []
+    settled = False
+    for step in range(most):
+        value, grad = descent.evaluate(point)
+        history.append(value)
+        report(step + 1, loss=value)
+        if (step == 0 and np.isnan(value)) or (settled and not value < np.nanmin(history[:-1])):
+            break
+        if np.isnan(value):
+            warn_unconverged(
+                f"A fit failed at step {step} of tune, so it went halfway back to the best params."
+            )
+            point = jax.tree.map(lambda here, there: (here + there) / 2, point, best)
+            continue
+        if value <= np.nanmin(history):
+            best = point
+        # With few free support vectors the loss is jagged, and its gradient can stall on a long slope.
+        # So the default optimiser tries one leap before it gives up.
+        settled = stops_early and _has_settled(history)
+        if step + 1 == most or (settled and not leaps):
+            break
+        point = coordinates.beyond(best) if settled else descent.advance(point, value, grad)
+    return best, history
 
 
 def _has_settled(history: list[float]) -> bool:
