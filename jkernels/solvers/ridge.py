@@ -20,6 +20,7 @@ MOST_DIRECT_ROWS = 2560
 MOST_UNPENALISED_ROWS = 5120
 _MOST_NOISE = 5e-3  # of a prediction, relative to the targets
 _MOST_NOISE_FOR_DERIVATIVES = 5e-4
+_MOST_NOISE_FOR_NYSTROM_DERIVATIVES = 4e-5  # normal equations square the condition number
 
 
 class RidgeSolution(NamedTuple):
@@ -82,7 +83,8 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     spread = jnp.sqrt((problem.weights[:, None] * problem.targets**2).sum(0) / problem.weights.sum())
     growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
-    smooth = (float(np.finfo(dtype).eps) * growth <= _MOST_NOISE_FOR_DERIVATIVES * spread).all()
+    most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
+    smooth = (float(np.finfo(dtype).eps) * growth <= most * spread).all()
     unknowns, info = (
         jnp.where(valid, solved.unknowns, jnp.nan),
         report(solved.converged, solved.iterations, valid),
