@@ -23,7 +23,7 @@ from jkernels.solvers.linear import conjugate_gradients, solve_semidefinite
 from jkernels.solvers.problem import Dual
 
 _BAND = 512  # rows that are computed, or skipped, together
-_CAPACITIES = (1024, 3072, 8192)  # free variables that a factorisation is compiled for
+_CAPACITIES = (320, 1280, 4096)  # free variables that a factorisation is compiled for
 
 
 class _Face(NamedTuple):

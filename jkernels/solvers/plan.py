@@ -45,9 +45,9 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
 
 def _loop(shape: Shape, eager: bool) -> Loop:
     if on_cpu() and eager:
-        return Loop.ONE_CPU_KERNEL
+        return Loop.CPU
     # A fit that is traced on a CPU may yet be lowered for a GPU.
-    return Loop.PALLAS_ON_CUDA if shape.itemsize == 4 and (on_cpu() or is_recent_gpu()) else Loop.XLA
+    return Loop.BY_PLATFORM if shape.itemsize == 4 and (on_cpu() or is_recent_gpu()) else Loop.XLA
 
 
 def _block_size(shape: Shape, memory: int) -> int:

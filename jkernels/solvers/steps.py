@@ -35,22 +35,24 @@ class Block(NamedTuple):
 
 class Loop(enum.Enum):
     XLA = enum.auto()
-    PALLAS_ON_CUDA = enum.auto()  # and XLA elsewhere
-    ONE_CPU_KERNEL = enum.auto()
+    CPU = enum.auto()
+    BY_PLATFORM = enum.auto()
 
 
 def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
     """The move, and the steps taken."""
-    plain = functools.partial(_xla_loop, groups=groups)
-    if loop is Loop.PALLAS_ON_CUDA:
-        return lax.platform_dependent(
-            block, cuda=functools.partial(pallas_loop, groups=groups), default=plain
-        )
-    if loop is Loop.ONE_CPU_KERNEL:
-        # A hint to compile the loop whole; dispatching its operations one by one nearly doubles a step.
-        # XLA aborts if an operand is a constant, so this must never be traced into a user's program.
-        return set_xla_metadata(jax.jit(plain)(block), xla_cpu_small_call="true", inlineable="false")
-    return plain(block)
+    plain, cpu, cuda = (functools.partial(run, groups=groups) for run in (_xla_loop, _cpu_loop, pallas_loop))
+    if loop is Loop.BY_PLATFORM:
+        return lax.platform_dependent(block, cpu=cpu, cuda=cuda, default=plain)
+    return cpu(block) if loop is Loop.CPU else plain(block)
+
+
+def _cpu_loop(block: Block, groups: int) -> tuple[Array, Array]:
+    """XLA's loop, with a hint to compile it whole: dispatching each operation nearly doubles a step."""
+    # XLA aborts if such a call has a constant operand, so each is made to depend on a run-time value.
+    block = jax.tree.map(lambda leaf: jnp.where(block.most_steps >= 0, leaf, 0), block)
+    results = jax.jit(functools.partial(_xla_loop, groups=groups))(block)
+    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
 
 def _xla_loop(block: Block, groups: int) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ def tune(
         fit: `fit(params, X, y, **options)` returns a model. Forward the options for warm starts.
         params: Any pytree. Kernels' positive leaves, `positive` values and the keys "C", "alpha" and
             "epsilon" move on a log scale, and "nu" on a logit scale.
-        loss: `loss(model, X, y)`; by default a log loss, or the mean squared error.
+        loss: `loss(model, X, y)`; by default the Brier score, or the mean squared error.
         folds: Cross-validate. By default 5 folds, or from 3,000 rows one held-out third.
         validation: `(X, y)` to validate on instead. The final model is fitted on these rows too.
         optimizer: Any optax optimiser; by default Adam.

@@ -11,8 +11,9 @@ from jkernels.prediction import decision_function
 
 
 def default_loss(model: Model, X: Array, y: Array) -> Array:
-    """The mean squared error of a regression, or a classifier's log loss at its best temperature.
+    """The mean squared error of a regression, or a classifier's Brier score at its best temperature.
 
+    A bounded loss follows accuracy, where a log loss would follow the few worst rows.
     Margins have no fixed scale as log-odds, and without the temperature the loss would tune theirs.
     """
     if isinstance(model, Neighbors):
@@ -28,12 +29,12 @@ def default_loss(model: Model, X: Array, y: Array) -> Array:
     margins = jnp.take_along_axis(scores.reshape(len(X), -1), pairs, 1)
     margins = jnp.where(codes == second[pairs], margins, -margins)
 
-    def log_loss(sharpness: Array) -> Array:
-        return jax.nn.softplus(jax.nn.logsumexp(-sharpness * margins, 1)).mean()
+    def brier(sharpness: Array) -> Array:
+        return (jax.nn.sigmoid(jax.nn.logsumexp(-sharpness * margins, 1)) ** 2).mean()
 
     candidates = np.geomspace(0.5, 16, 21, dtype=scores.dtype)
-    best = jnp.argmin(jax.vmap(log_loss)(candidates))
-    return log_loss(jnp.asarray(candidates)[best])
+    best = jnp.argmin(jax.vmap(brier)(candidates))
+    return brier(jnp.asarray(candidates)[best])
 
 
 def default_score(model: Model | Neighbors, X: Array, y: Array) -> Array:

@@ -38,7 +38,8 @@ def cross_validate(
         raise ValueError(
             f"Every leaf of params needs the same leading axis of candidates, got shapes {shapes}."
         )
-    candidates = [take(params, index) for index in range(counts.pop()[0])]
+    order = _warm_order(params)
+    candidates = [take(params, index) for index in order]
     folds_for = functools.partial(make_folds, X, y, folds, key, first_only=False)
     splits, blank = plan_fits(fit, candidates[0], y, folds_for)
 
@@ -60,6 +61,14 @@ def cross_validate(
     by_fold = in_parallel(run, splits.varying)
     scores, converged = (np.array([[result[part] for result in fold] for fold in by_fold]) for part in (0, 1))
     if not converged.all():
-        failed = np.flatnonzero(~converged.all(0)).tolist()
+        failed = sorted(order[~converged.all(0)].tolist())
         warn_unconverged(f"Some fits of the candidates {failed} did not converge. An invalid fit scores NaN.")
-    return jax.device_put(scores.swapaxes(0, 1))
+    return jax.device_put(scores.swapaxes(0, 1)[np.argsort(order)])
+
+
+def _warm_order(params: PyTree) -> np.ndarray:
+    """The candidates by kernel, then by rising C: a solution carries over best when only C changes."""
+    leaves = sorted(
+        jax.tree.leaves_with_path(params), key=lambda found: "'C'" not in jax.tree_util.keystr(found[0])
+    )
+    return np.lexsort([leaf.reshape(len(leaf), -1).sum(1) for _, leaf in leaves])
