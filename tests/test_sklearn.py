@@ -233,3 +233,18 @@ for name in ("sklearn", "plot"):
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "jkernels[sklearn]" in printed.stdout and "jkernels[plot]" in printed.stdout
+
+
+@pytest.mark.parametrize("y", [TWO, CODES % 3], ids=["two", "three"])
+@pytest.mark.parametrize(("scale", "shift"), [([300, 1], 0), (1, 1e5)], ids=["unscaled", "far"])
+def test_the_linear_attributes_give_the_decisions_on_awkward_features(y, scale, shift):
+    rows = X * scale + shift
+    svc = ours.SVC(kernel="linear", decision_function_shape="ovo").fit(rows, y)
+    assert svc.model_.origin.any() if shift else svc.model_.remainders is not None
+    assert_allclose((rows @ svc.coef_.T + svc.intercept_).squeeze(), svc.decision_function(rows), atol=1e-3)
+
+
+def test_the_model_of_an_estimator_remembers_its_columns():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    svc = ours.SVC().fit(frame, TWO)
+    assert_array_equal(jk.predict(svc.model_, frame[["b", "a"]]), svc.predict(frame))

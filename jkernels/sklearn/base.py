@@ -57,7 +57,8 @@ class KernelEstimator(BaseEstimator):
 
     def _fit_model(self, fit: Callable[..., Model], X: Any, *targets: Any, **options: Any) -> None:
         if not self._takes_gram:
-            self.model_ = fit(self._kernel_for(X), X, *targets, **options)
+            names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+            self.model_ = fit(self._kernel_for(X), X, *targets, **options).replace(feature_names=names)
             return
         self._training_rows = X if self._takes_function else None
         K = self._gram(X)
@@ -73,6 +74,12 @@ class KernelEstimator(BaseEstimator):
             K = self._gram(X)
             model, X = model.replace(kernel=precomputed(K)), np.arange(len(K))
         return np.array(decision_function(model, X, pairwise=pairwise), np.float64)
+
+    def _in_float64(self, field: str) -> np.ndarray:
+        """The model's "weights" or "coef", with the further digits of a fit that needed them."""
+        model = self.model_
+        parts = [model.weights, *(() if model.remainders is None else model.remainders)]
+        return np.array([getattr(model.replace(weights=part), field) for part in parts], np.float64).sum(0)
 
     def _kernel_for(self, X: Any) -> Kernel:
         if isinstance(self.kernel, Kernel):

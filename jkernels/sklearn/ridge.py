@@ -27,7 +27,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             sample_weight = np.full(len(y), sample_weight)
         self._fit_model(fit_ridge, X, y, alpha=self.alpha, fit_intercept=False, sample_weight=sample_weight)
         self.X_fit_ = X
-        self.dual_coef_ = np.array(self.model_.coef, np.float64)
+        self.dual_coef_ = self._in_float64("coef")
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A model's support vectors and coefficients, with LIBSVM's order and signs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from jkernels.matrices.gram import gram
 from jkernels.model import Model
 from jkernels.prediction import decision_function
 from jkernels.sklearn.base import KernelEstimator, parameters
+from jkernels.sparse import SparseRows
 
 
 class SupportEstimator(KernelEstimator):
@@ -35,7 +37,7 @@ class SupportEstimator(KernelEstimator):
     @property
     def dual_coef_(self) -> np.ndarray:
         """A column for each support vector; with many classes, a row for each class but its own."""
-        weights = self._sign * np.asarray(self.model_.weights, np.float64)[self._order]
+        weights = self._sign * self._in_float64("weights")[self._order]
         if not self.model_.one_vs_one:
             return weights[None]
         opponents = np.arange(weights.shape[1]) != self._groups[self._order, None]
@@ -44,8 +46,11 @@ class SupportEstimator(KernelEstimator):
     @property
     def intercept_(self) -> np.ndarray:
         model = self.model_
+        own = self._sign * np.array(model.intercept, np.float64, ndmin=1)
         if model.kernel.shift is Shift.CHANGES_NOTHING or not np.any(np.asarray(model.origin)):
-            return self._sign * np.array(model.intercept, np.float64, ndmin=1)
+            return own
+        if isinstance(model.kernel, Linear):
+            return own - self.coef_ @ np.asarray(model.origin, np.float64).ravel()
         # The model's own intercept belongs to shifted rows. This one is what remains of f(0).
         zero = np.zeros((1, *model.origin.shape))
         at_zero = np.asarray(decision_function(model, zero, pairwise=True), np.float64).ravel()
@@ -59,13 +64,15 @@ class SupportEstimator(KernelEstimator):
         """The weights of the features, a row for each pair of classes. Only for the linear kernel."""
         if not isinstance(self.model_.kernel, Linear):
             raise AttributeError("coef_ exists only with a linear kernel. Use dual_coef_.")
-        coef = self._coef
-        return coef @ self.support_vectors_ - np.outer(coef.sum(1), self.model_.origin)
+        # Large terms cancel in this sum, so it needs the rows as the fit rounded them.
+        points = self.model_.points
+        rows = points.to_scipy() if isinstance(points, SparseRows) else np.asarray(points)
+        return self._coef @ rows[self._order].reshape(len(points), math.prod(points.shape[1:]))
 
     @property
     def _coef(self) -> np.ndarray:
         """Shape (pairs, support vectors)."""
-        return self._sign * np.atleast_2d(np.asarray(self.model_.coef, np.float64)[self._order].T)
+        return self._sign * np.atleast_2d(self._in_float64("coef")[self._order].T)
 
     @property
     def _sign(self) -> int:
