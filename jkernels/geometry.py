@@ -12,6 +12,7 @@ import numpy as np
 from jkernels.arrays import Array, float_dtype, is_traced, namespace, vanishing_root
 from jkernels.checks import NON_NEGATIVE, as_numbers, parameter, require_finite, whole_number
 from jkernels.derivatives import precisely
+from jkernels.frames import column_names
 from jkernels.kernels import Kernel, linear, normalize
 from jkernels.kernels.combinators import squared_feature_distance
 from jkernels.kernels.examples import convert, read_examples, read_pair, read_rows
@@ -57,6 +58,7 @@ def _versine(kernel: Kernel, x: Array, z: Array, dtype: Any) -> Array:
 def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
     """The function f(x) = Σᵢ coefᵢ k(x, pointsᵢ) + intercept, as a model."""
     kernel, _, origin = read_examples(k, points=points)
+    names = column_names(points)
     points, coef = read_rows(kernel, "points", points), as_numbers("coef", coef)
     if coef.ndim not in (1, 2) or len(coef) != len(points):
         raise ValueError(
@@ -73,9 +75,10 @@ def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
     intercept = namespace(intercept).full(coef.shape[1:], intercept, origin.dtype)
     info = FitInfo(np.True_, np.int32(0), np.int32(0))
     support = np.arange(len(points), dtype=np.int32)
-    return jax.device_put(
-        Model(kernel, points.copy(), coef.astype(origin.dtype), intercept, origin, support, info, "regress")
+    model = Model(
+        kernel, points.copy(), coef.astype(origin.dtype), intercept, origin, support, info, "regress"
     )
+    return jax.device_put(model.replace(feature_names=names))
 
 
 def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
@@ -90,6 +93,11 @@ def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
     if f.coef.shape[1:] != g.coef.shape[1:] and f.coef.ndim == g.coef.ndim:
         raise ValueError(
             f"The expansions have different numbers of outputs: {f.coef.shape[1]} and {g.coef.shape[1]}."
+        )
+    if f.feature_names and g.feature_names and f.feature_names != g.feature_names:
+        raise ValueError(
+            f"The expansions have different columns: {f.feature_names} and {g.feature_names}. "
+            "Make both from the same columns, in the same order."
         )
     points = [f.points, g.points]
     same = _require_same("kernels", f.kernel, g.kernel) & _require_same("origins", f.origin, g.origin)

@@ -148,3 +148,10 @@ def test_a_model_prints_as_a_summary():
     model = jk.fit_svm(jk.rbf(1), [[0], [1]], ["no", "yes"])
     summary = "Model(classify, kernel=rbf(gamma=1), 2 points of shape (1,), classes=['no', 'yes'], converged)"
     assert repr(model) == summary
+
+
+def test_an_expansion_remembers_its_columns():
+    f, g = (jk.expansion(KERNEL, frame, Y) for frame in (FRAME, FRAME[list("dcba")]))
+    np.testing.assert_array_equal(jk.predict(f, FRAME[list("dcba")]), jk.predict(f, X))
+    with pytest.raises(ValueError, match="different columns"):
+        jk.inner_product(f, g)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from reference import close, normal
 from sklearn.datasets import load_wine
@@ -120,3 +121,11 @@ def test_a_failed_step_warns_and_goes_back():
 def test_bad_arguments_are_named(params, options, message):
     with pytest.raises(ValueError, match=message):
         descend(params, lambda params: params["C"], **options)
+
+
+def test_the_columns_of_data_frames_go_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    swapped = frame[["b", "a"]]
+    start = {"kernel": jk.rbf(1.0), "alpha": 0.1}
+    tuned = jk.tune(ridge, start, frame[:40], Y[:40], validation=(swapped[40:], Y[40:]), steps=1)
+    np.testing.assert_allclose(jk.predict(tuned.model, swapped), jk.predict(ridge(start, X, Y), X), atol=1e-4)

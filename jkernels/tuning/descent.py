@@ -10,6 +10,7 @@ import numpy as np
 
 from jkernels.arrays import Array, PyTree
 from jkernels.checks import whole_number
+from jkernels.frames import column_names, in_order
 from jkernels.model import Model, Neighbors
 from jkernels.progress import progress_bar
 from jkernels.solvers.report import warn_unconverged
@@ -58,6 +59,7 @@ def tune(
         key: Shuffles the rows; by default a fixed seed does.
         progress: Show a bar with the loss.
     """
+    names = column_names(X)
     X, y = read_data(X, y)
     coordinates = Coordinates(params, frozen)
     most = _MOST_STEPS if steps is None else whole_number("steps", steps, 1)
@@ -66,7 +68,7 @@ def tune(
         count = (3 if hold_out else 5) if folds is None else folds
         folds_for: Any = functools.partial(make_folds, X, y, count, key, first_only=hold_out)
     elif folds is None:
-        held_X, held_y = _read_validation(validation, X)
+        held_X, held_y = _read_validation(validation, X, names)
         split = one_split(X, y, held_X, held_y)
         folds_for, X, y = lambda _: split, np.concatenate([X, held_X]), np.concatenate([y, held_y])
     else:
@@ -90,13 +92,18 @@ def tune(
         fit(coordinates.params(best), X, y)  # an eager fit names the cause, if it lies there
         raise ValueError("The loss or its gradient is not finite at the starting params.")
     params = coordinates.params(best)
-    return Tuned(params, fit(params, X, y), np.array(history))
+    model = fit(params, X, y)
+    if names is not None and model.points.shape[1:] == X.shape[1:]:
+        model = model.replace(feature_names=names)
+    return Tuned(params, model, np.array(history))
 
 
-def _read_validation(validation: tuple[Any, Any], X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _read_validation(
+    validation: tuple[Any, Any], X: np.ndarray, names: tuple[str, ...] | None
+) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair (X, y). To split the rows instead, pass folds=.")
-    held_X, held_y = read_data(*validation)
+    held_X, held_y = read_data(in_order(validation[0], names), validation[1])
     if held_X.shape[1:] != X.shape[1:] or not len(held_X):
         raise ValueError(f"validation needs rows like those of X, {X.shape}, but has shape {held_X.shape}.")
     return held_X, held_y
