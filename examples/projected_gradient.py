@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 import jkernels as jk
 
 X, labels = load_breast_cancer(return_X_y=True)
-X, y = scale(X), 2 * labels - 1
+X, y = scale(X), 2.0 * labels - 1
 k, C = jk.rbf(gamma=0.1), 1.0
 
 K = jk.gram(k, X)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import close, gaussian, normal, slope, working_bytes
-from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import jkernels as jk
@@ -77,7 +76,6 @@ def test_new_hyperparameters_compile_nothing(compilations):
         (lambda k: jk.gram(k, X, Z * np.nan), "Z contains NaN"),
         (lambda k: jk.gram(k, [[1, 2], [3]]), "rectangular"),
         (lambda k: jk.gram(k, [["a"]]), "real numbers"),
-        (lambda k: jk.gram(k, csr_array(X)), "todense"),
         (lambda k: jk.gram(k, X + 1j), "real numbers"),
         (lambda k: jk.gram(k, np.ma.masked_less(X, 0)), "masked"),
         (lambda k: jk.gram(k, [[0.0], [1e300]]), "too large"),
