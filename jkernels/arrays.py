@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 
 Array: TypeAlias = Any  # a JAX or NumPy array, or a tracer
 PyTree: TypeAlias = Any
 
 
 def is_traced(*trees: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def is_eager(*trees: PyTree) -> bool:
@@ -28,13 +29,30 @@ def is_eager(*trees: PyTree) -> bool:
 _identity = jax.jit(lambda value: value)
 
 
+def to_device(tree: PyTree) -> PyTree:
+    """`jax.device_put`. A scalar goes through a compiled call, which takes a fifth of the time."""
+    return jax.tree.map(
+        lambda leaf: jax.device_put(leaf) if getattr(leaf, "ndim", 1) else _identity(leaf), tree
+    )
+
+
+def to_host(tree: PyTree) -> PyTree:
+    """`jax.device_get`, without its overhead."""
+    return jax.tree.map(np.asarray, tree)
+
+
 def namespace(*trees: PyTree) -> ModuleType:
     """NumPy for concrete values, where `jax.numpy` would compile each operation for each shape."""
     return jnp if is_traced(trees) else np
 
 
 def is_float(array: Array) -> bool:
-    return jnp.issubdtype(jnp.result_type(array), jnp.floating)
+    return _is_floating(getattr(array, "dtype", type(array)))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _is_floating(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating)
 
 
 def finite_rows(rows: PyTree) -> Array:
@@ -53,7 +71,7 @@ def cast_floats(tree: PyTree, dtype: Any) -> PyTree:
     """Give every float leaf one dtype, so that 0.5 and np.float32(0.5) share compiled code."""
 
     def cast(leaf: Array) -> Array:
-        if not is_float(leaf):
+        if not is_float(leaf) or (isinstance(leaf, jax.Array) and leaf.dtype == dtype and not leaf.weak_type):
             return leaf
         return jnp.asarray(leaf, dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, dtype)
 
@@ -124,16 +142,6 @@ def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> 
     return jax.tree.map(lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:])[:count], tiles)
 
 
-def in_batches(function: Callable[[Array], Array], rows: np.ndarray, most: int = 2**16) -> np.ndarray:
-    """A compiled `function(rows)`, padded and cut on the host so that a new length seldom compiles."""
-    results = []
-    for start in range(0, max(len(rows), 1), most):
-        batch = rows[start : start + most]
-        size = bucket(len(batch), 1 if len(batch) <= 1024 else 4, finest=8)
-        results.append(np.asarray(function(pad(batch, size)))[: len(batch)])
-    return np.concatenate(results)
-
-
 @jax.custom_batching.custom_vmap
 def any_in_batch(flag: Array) -> Array:
     """`flag`, or under `vmap` whether any member has it, so that a `cond` still skips work."""
@@ -149,6 +157,8 @@ def vanishing_root(square: Array) -> Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
 
 
-def first_where(mask: Array) -> Array:
-    """All positions, with those where `mask` holds first and in order."""
-    return jnp.argsort(~mask, stable=True).astype(jnp.int32)
+def first_where(*masks: Array) -> Array:
+    """All positions, ordered by how many of the masks hold there, most first, and otherwise kept in order."""
+    count = len(masks[0])
+    keys = sum(((~mask).astype(jnp.uint32) * count for mask in masks), jnp.arange(count, dtype=jnp.uint32))
+    return lax.rem(lax.sort(keys), jnp.uint32(count)).astype(jnp.int32)  # five times as fast as `argsort`

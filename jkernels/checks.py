@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_traced
+from jkernels.arrays import Array, is_float, is_traced
 
 RANGES: dict[str, Callable[[Array], Array]] = {
     "finite": lambda value: abs(value) < np.inf,
@@ -45,7 +45,7 @@ def as_numbers(name: str, value: Any) -> Array:
             ) from error
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill or drop them.")
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
+    if array.dtype.kind not in "biu" and not is_float(array):
         raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}. Convert it to floats.")
     return array
 
@@ -56,7 +56,7 @@ def parameter(name: str, value: Any, allowed: str = FINITE, *, scalar: bool = Tr
     if scalar and array.ndim:
         raise ValueError(f"{name} must be one number, got shape {array.shape}. To try several, use jax.vmap.")
     if is_traced(array):
-        return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+        return array if is_float(array) else array.astype(float)
     array = array.astype(np.float64)
     if not (valid := RANGES[allowed](array)).all():
         raise ValueError(f"{name} must be {allowed}, got {array[~valid].flat[0]}.")
@@ -71,6 +71,11 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     if not isinstance(number, numbers.Real) or not least <= float(number) < np.inf or number % 1:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     return int(float(number))
+
+
+def iteration_cap(name: str, value: Any) -> int:
+    """At most what a loop's 32-bit counter can reach."""
+    return min(whole_number(name, value, 1), 2**31 - 1)
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, in_batches, is_eager, namespace
+from jkernels.arrays import Array, is_eager, namespace
+from jkernels.batches import in_batches
 from jkernels.frames import in_order
 from jkernels.kernels.examples import read_queries
 from jkernels.labels import decode
@@ -28,7 +29,7 @@ def decision_function(
     Votes jump, so a loss should use `pairwise=True`: shape (n, pairs), ordered (0, 1), (0, 2), …,
     and positive for the later class. A calibrated model gives log-odds or log-probabilities.
     """
-    return jax.device_put(_scores(model, X, pairwise, memory))
+    return jax.device_put(scores_of(model, X, pairwise, memory))
 
 
 def predict(model: Model | Neighbors, X: Any, *, memory: int | None = None) -> Array:
@@ -36,7 +37,7 @@ def predict(model: Model | Neighbors, X: Any, *, memory: int | None = None) -> A
 
     Under `jit` a row with NaN or infinity gets NaN, or the integer type's minimum; eagerly it raises.
     """
-    scores = _scores(model, X, False, memory)
+    scores = scores_of(model, X, False, memory)
     if model.labels is None:
         return jax.device_put(scores)
     xp = namespace(scores)
@@ -51,7 +52,7 @@ def predict_proba(model: Model | Neighbors, X: Any, *, memory: int | None = None
         raise ValueError(
             "predict_proba needs a calibrated model. Call calibrate(model, X, y) on held-out rows."
         )
-    scores = _scores(model, X, False, memory)
+    scores = scores_of(model, X, False, memory)
     xp = namespace(scores)
     if isinstance(model, Neighbors):
         shares = xp.stack([1 - scores, 1 + scores], 1) / 2 if scores.ndim == 1 else scores
@@ -64,7 +65,8 @@ def predict_proba(model: Model | Neighbors, X: Any, *, memory: int | None = None
 _prepared: weakref.WeakKeyDictionary[Model | Neighbors, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def _scores(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | None) -> Array:
+def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | None) -> Array:
+    """`decision_function`, whose eager result stays on the host."""
     if not isinstance(model, Model | Neighbors):
         raise TypeError(f"Expected a fitted model first, then X; got {type(model).__name__}.")
     memory = read_memory(memory)
@@ -73,7 +75,7 @@ def _scores(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | None
     elif hasattr(X, "tocsr"):  # dense as the points are, a batch at a time
         X, step = X.tocsr(), max(memory // (32 * X.shape[-1]), 1)
         batches = (X[start : start + step].toarray() for start in range(0, max(X.shape[0], 1), step))
-        pieces = [_scores(model, batch, pairwise, memory) for batch in batches]
+        pieces = [scores_of(model, batch, pairwise, memory) for batch in batches]
         return namespace(pieces).concatenate(pieces)
     examples = read_queries(model.kernel, in_order(X, model.feature_names), model.points, model.origin)
     kernel, (X,) = examples.kernel, examples.sets
@@ -84,7 +86,11 @@ def _scores(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | None
     remembered = _prepared.setdefault(model, {})
     if (key := (X.dtype, examples.dtype)) not in remembered:
         remembered[key] = scorer.arrange(model, examples, memory)
-    scores = in_batches(lambda batch: scorer.score(kernel, remembered[key], batch, pairwise, memory), X)
+    arranged = remembered[key]
+    threads = scorer.threads_for(arranged)
+    scores = in_batches(
+        lambda batch: scorer.score(kernel, arranged, batch, pairwise, memory // threads), X, threads
+    )
     if np.isnan(scores).any():
         row = np.argwhere(np.isnan(scores))[0, 0]
         raise ValueError(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jkernels.arrays import Array, finite_rows, is_traced, namespace
-from jkernels.checks import whole_number
+from jkernels.checks import iteration_cap
 from jkernels.derivatives import in_float64
 from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
@@ -17,7 +17,7 @@ from jkernels.kernels.examples import read_queries
 from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
-from jkernels.matrices.gram import UNDEFINED
+from jkernels.matrices.gram import undefined
 from jkernels.matrices.prepared import prepare
 from jkernels.model import Model, class_pairs
 from jkernels.prediction import decision_function
@@ -78,7 +78,7 @@ def fit_perceptron(
         offsets = init.intercept
 
     kernel, (X,), origin = training.examples
-    memory, max_epochs = read_memory(memory), whole_number("max_epochs", max_epochs, 1)
+    memory, max_epochs = read_memory(memory), iteration_cap("max_epochs", max_epochs)
     data = prepare(kernel, X, X, origin.dtype, memory)
     course = Course(
         kernel,
@@ -87,7 +87,7 @@ def fit_perceptron(
         eta * training.weights,
         np.float32(fit_intercept),
         key,
-        np.int32(min(max_epochs, 2**31 - 1)),
+        np.int32(max_epochs),
     )
     valid = training.valid & labels.valid & finite_rows(X).all()
     learn = functools.partial(_learn, labels.count, bool(average), memory, progress)
@@ -95,7 +95,7 @@ def fit_perceptron(
     if not is_traced(info):
         weights, intercept, info = jax.device_get((weights, intercept, info))
         if info.status == Status.INVALID:
-            raise ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
+            raise undefined(kernel)
         if not info.converged:
             warn_unconverged(
                 f"The perceptron still made mistakes in pass {max_epochs}. Raise max_epochs, or use fit_svm."

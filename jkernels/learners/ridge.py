@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take
-from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, parameter, whole_number
+from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory
@@ -57,7 +57,7 @@ def fit_ridge(
         training.valid if centers is None else training.valid & ((centers >= 0) & (centers < len(X))).all()
     )
     tol = parameter("tol", (1e-4 if single else 1e-9) if tol is None else tol, POSITIVE)
-    max_iter = 1000 if max_iter is None else whole_number("max_iter", max_iter, 1)
+    max_iter = 1000 if max_iter is None else iteration_cap("max_iter", max_iter)
 
     size = bucket(len(X))
     targets, weights = pad(y.reshape(len(X), -1), size, 0), pad(training.weights, size, 0)
@@ -69,7 +69,7 @@ def fit_ridge(
         alpha,
         centers,
         namespace(tol).asarray(tol, dtype),
-        np.int32(min(max_iter, 2**31 - 1)),
+        np.int32(max_iter),
     )
     eps = float(np.finfo(dtype if kernel.has_fixed_precision else np.float64).eps)
     options = Options(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, float32_parts, is_traced, namespace
+from jkernels.arrays import Array, float32_parts, is_traced, namespace, to_device
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -97,7 +97,7 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
         members = class_members(codes, weights.shape[1], used)
     elif is_traced(weights):
         members = class_members(np.zeros(len(X), np.int32), 1, used)
-    return jax.device_put(
+    return to_device(
         Model(
             kernel,
             X,

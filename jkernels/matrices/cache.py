@@ -29,6 +29,9 @@ class ColumnCache(NamedTuple):
         slots = self.slots[keys]
         return self.keys[slots] == keys, slots
 
+    def emptied_if(self, stale: Array) -> "ColumnCache":
+        return self._replace(keys=jnp.where(stale, -1, self.keys), cursor=jnp.where(stale, 0, self.cursor))
+
 
 def empty_cache(slots: int, height: int, keys: int, dtype: Any) -> ColumnCache:
     allocate: Any = _untouched if is_eager() else jnp.zeros
@@ -66,15 +69,11 @@ def cached_product(
     Only `lasting` columns displace others.
     """
     held, slots = cache.find(keys)
-    hits, misses = held & (weights != 0), ~held & (weights != 0)
-    order = first_where(hits)
-    total = jnp.zeros(cache.columns.shape[1], weights.dtype)
-    total = _add_held(total, cache.columns, slots[order], weights[order], hits.sum(dtype=jnp.int32))
+    misses = ~held & (weights != 0)
+    total = sum_of_rows(cache.columns, jnp.where(held, weights, 0), slots)
 
     # Spare places in the last chunk go to columns that may be wanted next.
-    order = jnp.argsort(
-        sum(flag.astype(jnp.int32) for flag in (held, ~misses, ~(misses & lasting))), stable=True
-    )
+    order = first_where(~held, misses, misses & lasting)
     weights = jnp.where(misses, weights, 0)
 
     def add_chunk(step: Array, carry: tuple[ColumnCache, Array]) -> tuple[ColumnCache, Array]:
@@ -88,21 +87,27 @@ def cached_product(
             cache.slots.at[keys[chunk]].set(jnp.where(held[chunk], slots[chunk], places)),
             jnp.where(lasting[chunk[0]], (cache.cursor + CHUNK) % len(cache.keys), cache.cursor),
         )
-        return cache, _add_held(total, cache.columns, places, weights[chunk], jnp.int32(CHUNK))
+        return cache, _add_rows(total, cache.columns, places, weights[chunk], CHUNK)
 
     return lax.fori_loop(0, ceil_div(misses.sum(dtype=jnp.int32), CHUNK), add_chunk, (cache, total))
 
 
-def _add_held(total: Array, columns: Array, slots: Array, weights: Array, count: Array) -> Array:
-    """total + Σ weights[i] · columns[slots[i]] over the first `count`, unrolled into one fused pass."""
-    live = jnp.arange(len(slots), dtype=jnp.int32) < count
-    slots = jnp.where(live, slots, slots[0]).reshape(-1, _SUMMED)  # never read an unwritten slot
-    weights = jnp.where(live, weights, 0).reshape(-1, _SUMMED)
+def sum_of_rows(matrix: Array, weights: Array, places: Array | None = None) -> Array:
+    """Σ weights[i] · matrix[places[i]] in the weights' type. A row whose weight is 0 is never read."""
+    order, count = first_where(weights != 0), (weights != 0).sum(dtype=jnp.int32)
+    places = order if places is None else places[order]
+    places = jnp.where(jnp.arange(len(order), dtype=jnp.int32) < count, places, places[0])
+    return _add_rows(jnp.zeros(matrix.shape[1], weights.dtype), matrix, places, weights[order], count)
+
+
+def _add_rows(total: Array, matrix: Array, places: Array, weights: Array, count: Array) -> Array:
+    """Add at least the first `count` rows, several unrolled into each fused pass."""
+    pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def add(step: Array, total: Array) -> Array:
-        for slot, weight in zip(slots[step], weights[step], strict=True):
-            column = lax.dynamic_index_in_dim(columns, slot, keepdims=False, allow_negative_indices=False)
-            total += weight * column.astype(total.dtype)
+        for i in range(_SUMMED):
+            place, weight = (pick(values, step * _SUMMED + i) for values in (places, weights))
+            total += weight * pick(matrix, place).astype(total.dtype)
         return total
 
     return lax.fori_loop(0, ceil_div(count, _SUMMED), add, total)

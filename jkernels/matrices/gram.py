@@ -81,9 +81,13 @@ def _matvec(kernel: Kernel, X: Array, Z: Array, V: Array, dtype: Any, memory: in
     return product(kernel, rows, columns, V, memory)
 
 
+def undefined(kernel: Kernel) -> ValueError:
+    return ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
+
+
 def _defined(kernel: Kernel, values: Array) -> Array:
     if not is_traced(values) and values.size and _has_nan(values):
-        raise ValueError(f"The kernel {kernel} gave NaN. {UNDEFINED}")
+        raise undefined(kernel)
     return values
 
 

@@ -9,8 +9,9 @@ from jax import lax
 from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, length, map_tiles, split
 from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.budget import tile_shape
+from jkernels.matrices.budget import scratch_bytes, tile_shape
 from jkernels.matrices.prepared import Prepared
+from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import matmul, tile
 
 
@@ -63,6 +64,18 @@ def product(
         return lax.scan(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
 
     return map_tiles(band, rows, height)
+
+
+def compressed_product(
+    kernel: Kernel, rows: Prepared, columns: Prepared, compressed: Compressed, V: Array, memory: int
+) -> Array:
+    """K(rows, columns) @ V, from a `compressed` copy of the uncentred columns, which cannot be cut up."""
+
+    def band(rows: Prepared) -> Array:
+        return tile(kernel, columns, rows, memory, lambda K: matmul(V.T, K).T, compressed)
+
+    height = min(scratch_bytes(memory) // (2 * len(V) * V.dtype.itemsize), 128)
+    return map_tiles(band, rows, max(height, 1))
 
 
 def times(K: Array, V: Array) -> Array:

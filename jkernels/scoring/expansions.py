@@ -8,15 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, bucket, cast_floats, is_traced, map_tiles, namespace, pad, take
+from jkernels.arrays import Array, bucket, cast_floats, is_eager, is_traced, map_tiles, namespace, pad, take
 from jkernels.derivatives import precisely
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
-from jkernels.matrices.products import product
+from jkernels.matrices.products import compressed_product, product
+from jkernels.matrices.sparsity import Compressed, compress
 from jkernels.model import Model, class_pairs
 from jkernels.scoring.classes import log_probabilities, unless_invalid, votes
-from jkernels.sparse import stored_values
+from jkernels.sparse import SparseRows, stored_values
+from jkernels.threads import workers
+
+_MANY_POINTS = 1024  # from which it pays to skip their zeros
 
 
 class _Grouped(NamedTuple):
@@ -25,7 +29,8 @@ class _Grouped(NamedTuple):
     points: Prepared
     weights: Array
     counts: Array | None  # of the points that count in each group
-    reference: Array
+    reference: Array | None
+    compressed: Compressed | None = None  # the points of a single group, without their zeros
 
     @property
     def groups(self) -> int:
@@ -33,6 +38,9 @@ class _Grouped(NamedTuple):
 
     def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
         rows = prepare(kernel, X, self.reference, self.weights.dtype, memory)
+        if self.compressed is not None:
+            points, weights = take((self.points, self.weights), 0)
+            return compressed_product(kernel, rows, points, self.compressed, weights, memory)
         sums = lax.map(lambda group: product(kernel, rows, group[0], group[1], memory, group[2]), self[:3])
         if len(sums) == 1:
             return sums[0]
@@ -65,6 +73,11 @@ class Arranged(NamedTuple):
     calibration: Array | None
 
 
+def threads_for(model: Arranged) -> int:
+    """A sparse product runs on one core, so batches of rows should run side by side."""
+    return workers() if getattr(model.expansion, "compressed", None) else 1
+
+
 def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
     dtype, members = examples.dtype, model.members
     points, weights, remainders = arrays = model.points, model.weights, model.remainders
@@ -76,7 +89,9 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
         members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
     points, weights = points.astype(examples.sets[0].dtype), weights.astype(dtype)
     if remainders is None:
-        expansion = _group(examples.kernel, points, weights, members, memory)
+        many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
+        compressed = compress(points) if many and is_eager(model, examples) else None
+        expansion = _group(examples.kernel, points, weights, members, memory, compressed)
     else:
         parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
         expansion = jax.device_put(_Precise(points, parts, members))
@@ -84,11 +99,18 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
 
 
 @functools.partial(jax.jit, static_argnames="memory")
-def _group(kernel: Kernel, points: Array, weights: Array, members: Array | None, memory: int) -> _Grouped:
-    reference = sample_of(points)
+def _group(
+    kernel: Kernel,
+    points: Array,
+    weights: Array,
+    members: Array | None,
+    memory: int,
+    compressed: Compressed | None = None,
+) -> _Grouped:
+    reference = sample_of(points) if compressed is None else None
     prepared = prepare(kernel, points, reference, weights.dtype, memory)
     if members is None:
-        return _Grouped(take(prepared, None), weights[None], None, reference)
+        return _Grouped(take(prepared, None), weights[None], None, reference, compressed)
     counted = members >= 0
     prepared, weights = take((prepared, weights), jnp.maximum(members, 0))
     weights = jnp.where(jnp.expand_dims(counted, range(2, weights.ndim)), weights, 0)

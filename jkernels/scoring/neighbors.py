@@ -16,11 +16,17 @@ from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.tiles import tile
 from jkernels.model import Neighbors, class_pairs
 from jkernels.scoring.classes import unless_invalid
+from jkernels.threads import workers
 
 
 class Arranged(NamedTuple):
     model: Neighbors
     points: Prepared
+
+
+def threads_for(_: Arranged) -> int:
+    """Picking the nearest runs on one core."""
+    return workers()
 
 
 def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jkernels.kernels import Kernel, precomputed
 from jkernels.model import Model
-from jkernels.prediction import decision_function
+from jkernels.prediction import scores_of
 from jkernels.sklearn.kernels import dense, gram_from_matrices, named_kernel
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class KernelEstimator(BaseEstimator):
         if self._takes_gram:
             K = self._gram(X)
             model, X = model.replace(kernel=precomputed(K)), np.arange(len(K))
-        return np.array(decision_function(model, X, pairwise=pairwise), np.float64)
+        return np.array(scores_of(model, X, pairwise, None), np.float64)
 
     def _in_float64(self, field: str) -> np.ndarray:
         """The model's "weights" or "coef", with the further digits of a fit that needed them."""

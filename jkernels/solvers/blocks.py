@@ -7,26 +7,30 @@ import jax.numpy as jnp
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, first_where
-from jkernels.matrices.products import times
+from jkernels.matrices.cache import sum_of_rows
 from jkernels.solvers.columns import Columns
+from jkernels.solvers.plan import Plan
 from jkernels.solvers.problem import Dual, Iterate, extremes, middle
 from jkernels.solvers.steps import Block, Loop, solve_block
 
-_MOST_STEPS = 2**14  # in one round
+_MOST_STEPS = 2**15  # in one round
 
 
 class Scratch(NamedTuple):
     """The half of the last block that stays for the next, with its Gram matrix, and the column cache."""
 
     kept: Array
-    kept_gram: Array
+    kept_gram: Array | None
     cache: PyTree
 
 
-def no_block_yet(variables: int, block: int, dtype: Any) -> Scratch:
+def no_block_yet(variables: int, plan: Plan, dtype: Any) -> Scratch:
     """At first the kept places point past the last variable, and stand idle."""
+    half = plan.block // 2
     return Scratch(
-        jnp.full(block // 2, variables, jnp.int32), jnp.zeros((block // 2, block // 2), dtype), None
+        jnp.full(half, variables, jnp.int32),
+        jnp.zeros((half, half), dtype) if plan.shares_columns else None,
+        None,
     )
 
 
@@ -46,17 +50,22 @@ def ascend(
 ) -> Iterate:
     """`columns` is None for a problem of one block."""
     variables = len(dual.lo)
+    # The rest of the gradient goes stale as a block moves, so solving it exactly is wasted.
+    share = 1e-4 if columns is None else 0.1 if columns.plan.block > 256 else 0.02  # of the whole gap
 
     def one_round(state: Iterate) -> Iterate:
         beta, gradient, (kept, kept_gram, cache) = state.beta, state.gradient, state.scratch
         highest, lowest = extremes(dual, beta, gradient)
-        excess = (gradient - dual.spread(middle(highest, lowest))).astype(kept_gram.dtype)
+        excess = (gradient - dual.spread(middle(highest, lowest))).astype(
+            kept_gram.dtype if columns is None else columns.data.dtype
+        )
         chosen, K = kept, kept_gram
         if columns is not None:
             fresh = _violators(dual, beta, excess, kept)
             chosen = jnp.concatenate([fresh, kept])
-            upper = columns.between(fresh, chosen)
-            K = jnp.block([[upper], [upper[:, len(fresh) :].T, kept_gram]])
+            K = columns.between(chosen if kept_gram is None else fresh, chosen)
+            if kept_gram is not None:
+                K = jnp.block([[K], [K[:, len(fresh) :].T, kept_gram]])
 
         before, groups = beta[chosen], None if dual.groups is None else dual.groups[chosen]
         lo, hi = (jnp.where(chosen < variables, bound[chosen], before) for bound in (dual.lo, dual.hi))
@@ -67,10 +76,7 @@ def ascend(
             (lo - before).astype(K.dtype),
             (hi - before).astype(K.dtype),
             jnp.zeros_like(chosen) if groups is None else groups,
-            # The rest of the gradient goes stale as a block moves, so solving it exactly is wasted.
-            target=jnp.maximum(tol / 2, (highest - lowest).max() * (0.1 if columns else 1e-4)).astype(
-                K.dtype
-            ),
+            target=jnp.maximum(tol / 2, (highest - lowest).max() * share).astype(K.dtype),
             # Under `vmap`, finished problems sit through the others' rounds.
             most_steps=jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS), 0),
         )
@@ -79,12 +85,12 @@ def ascend(
         after = _settle(local, before, move)
 
         if columns is None:
-            change, scratch = times(K, after - before), state.scratch
+            change, scratch = sum_of_rows(K, after - before), state.scratch
         else:
             free = local.is_free(after)
             cache, change = columns.product(cache, chosen, after - before, lasting=free)
             staying = first_where(free)[: len(kept)]
-            scratch = Scratch(chosen[staying], K[staying][:, staying], cache)
+            scratch = Scratch(chosen[staying], None if kept_gram is None else K[staying][:, staying], cache)
         beta, stalled = beta.at[chosen].set(after, mode="drop"), (after == before).all()
         return Iterate(beta, gradient - change, state.steps + steps, state.rounds + 1, stalled, scratch)
 

@@ -29,25 +29,23 @@ class Gram(NamedTuple):
     kernel: Kernel
     data: Prepared
     compressed: Compressed | None = None
+    parts: list[Prepared] | None = None  # the examples of one subset's classes, if they are at hand
 
 
 class Columns:
     """The Gram matrix of one problem's variables.
 
-    A column is cached in one piece per class, so that all problems with that class share the piece.
+    A costly column is cached in one piece per class, so that all problems with that class share the piece.
     """
 
     def __init__(self, gram: Gram, subset: Subset | None, dual: Dual, plan: Plan) -> None:
-        (self.kernel, self.data, self.compressed), self.dual, self.plan = gram, dual, plan
-        rows = length(gram.data)
-        if subset is None:
-            self.members, self.examples, self.pieces = None, gram.data, [(gram.data, 0)]
-        else:
-            self.members = subset.members.ravel()
-            self.examples = take(gram.data, self.members)
-            self.pieces = [
-                (take(gram.data, members), label * rows) for label, members in zip(*subset, strict=True)
-            ]
+        (self.kernel, self.data, self.compressed, parts), self.dual, self.plan = gram, dual, plan
+        self.members = None if subset is None else subset.members.ravel()
+        self.examples = gram.data if subset is None else take(gram.data, self.members)
+        self.pieces = [(self.examples, 0)]  # each with the key of its first column
+        if subset is not None and plan.shares_columns:
+            parts = parts or [take(gram.data, members) for members in subset.members]
+            self.pieces = list(zip(parts, subset.classes * length(gram.data), strict=True))
 
     def whole(self) -> Array:
         variables = self.dual.by_variable(self.examples)

@@ -1,8 +1,9 @@
 """Running the dual solvers: one problem or a stack of them, eagerly or traced."""
 
 import functools
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_traced, length, split, take
-from jkernels.matrices.cache import ColumnCache, empty_cache
-from jkernels.matrices.products import times
+from jkernels.arrays import (
+    Array,
+    PyTree,
+    cast_floats,
+    is_eager,
+    is_traced,
+    length,
+    split,
+    take,
+    to_device,
+    to_host,
+)
+from jkernels.matrices.cache import ColumnCache, empty_cache, sum_of_rows
+from jkernels.matrices.prepared import Prepared
 from jkernels.progress import progress_bar
 from jkernels.solvers import blocks, full
 from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
 from jkernels.solvers.problem import Dual, Iterate, anchors, feasible_near, kkt_gap, objective
 from jkernels.solvers.report import FitInfo, Status
+from jkernels.threads import in_threads
 
 _SECONDS_PER_CALL = 0.25  # Ctrl-C takes effect between compiled calls
 _FOREVER = np.int32(2**31 - 1)
@@ -59,9 +72,10 @@ def solve_stack(
         shared, tasks = lax.stop_gradient((shared, tasks))
     eager = is_eager(shared, tasks)
     plan = make_plan(solver, shape, memory, eager)
-    cache = (plan.slots, height, classes * rows, dtype) if plan.slots else None
+    piece = (height, classes * rows) if plan.shares_columns else (parts * height, rows)
+    cache = (plan.slots, *piece, dtype) if plan.slots else None
     if eager:
-        return _solve_in_pieces(shared, jax.device_get(tasks), plan, cache, progress)
+        return _solve_in_pieces(shared, to_host(tasks), plan, cache, progress)
     return _solve_at_once(shared, tasks, plan, cache)
 
 
@@ -84,30 +98,59 @@ def _solve_at_once(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any) ->
 
 def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, progress: bool) -> Outcome:
     """The same rounds, in calls short enough to interrupt. Where the calls end changes no result."""
-    batches, solutions = split(tasks, plan.batch), []
-    rounds = max(2**18 // (plan.batch * tasks.dual.lo.shape[1]), 1)
-    many = length(batches) > 1
-    bar = progress_bar(progress, "pairs", length(tasks)) if many else progress_bar(progress, "steps")
-    with jax.enable_x64(), bar as report:
-        shared = jax.device_put(shared)
-        cache = cache_shape and jax.device_put(empty_cache(*cache_shape))
-        for index in range(length(batches)):
+    batches, solved = split(tasks, plan.batch), itertools.count(plan.batch, plan.batch)
+    many, with_parts = length(batches) > 1, _part_finder(shared, tasks, plan)
+
+    def solve(indices: range) -> Iterator[list[Outcome]]:
+        cache = cache_shape and to_device(empty_cache(*cache_shape))
+        rounds, solutions = 1, []
+        for index in indices:
             batch = take(batches, index)
-            state, running = _begin(shared.gram, batch, plan), True
+            state, running, own = _begin(shared.gram, batch, plan), True, with_parts(batch)
             while running:
                 started = time.perf_counter()
-                state, cache, solution = _advance(shared, batch, state, cache, np.int32(rounds), plan)
-                solution = jax.device_get(solution)
-                info = solution.info
-                report(
-                    min((index + 1) * plan.batch, length(tasks)) if many else info.iterations.sum(),
-                    gap=info.gap.max(),
-                )
-                running = ((info.status == Status.MAX_ITER) & (info.iterations < int(shared.max_iter))).any()
+                state, cache, solution = _advance(own, batch, state, cache, np.int32(rounds), plan)
+                info = (solution := to_host(solution)).info
+                running = ((info.status == Status.MAX_ITER) & (info.iterations < shared.max_iter)).any()
                 if running:
-                    rounds = max(int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 4)), 1)
-            solutions.append(solution)
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: length(tasks)], *solutions)
+                    rounds = max(
+                        int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 16)), 1
+                    )
+                else:
+                    solutions.append(solution)
+                if not (many and running):
+                    report(
+                        min(next(solved), length(tasks)) if many else info.iterations.sum(),
+                        gap=info.gap.max(),
+                    )
+                yield solutions
+
+    bar = progress_bar(progress, "pairs", length(tasks)) if many else progress_bar(progress, "steps")
+    with jax.enable_x64(), bar as report:
+        shares = [range(first, length(batches), plan.workers) for first in range(plan.workers)]
+        by_worker = in_threads(list(map(solve, shares)), plan.workers)
+    solutions = [by_worker[index % plan.workers][index // plan.workers] for index in range(length(batches))]
+    return take(jax.tree.map(lambda *leaves: np.concatenate(leaves), *solutions), slice(length(tasks)))
+
+
+def _part_finder(shared: Shared, tasks: Task, plan: Plan) -> Callable[[Task], Shared]:
+    """Gathering a class's wide examples costs a fifth of a solve, so its pairs share one copy."""
+    if tasks.subset is None or not (plan.slots and plan.shares_columns):
+        return lambda _: shared
+    data, (classes, members) = shared.gram.data, tasks.subset
+    rows_of = dict(zip(classes.ravel().tolist(), members.reshape(classes.size, -1), strict=True))
+
+    @functools.lru_cache(max(2 * length(data) // members.shape[-1], 2))
+    def part(label: int) -> Prepared:
+        return jax.jit(take)(data, rows_of[label])
+
+    def with_parts(batch: Task) -> Shared:
+        assert batch.subset is not None
+        return shared._replace(
+            gram=shared.gram._replace(parts=list(map(part, batch.subset.classes[0].tolist())))
+        )
+
+    return with_parts
 
 
 def _begin(gram: Gram, batch: Task, plan: Plan) -> Iterate:
@@ -130,9 +173,9 @@ def _first_state(gram: Gram, batch: Task, plan: Plan) -> Iterate:
         beta, gradient = jnp.zeros_like(dual.linear), dual.linear
         if task.start is not None:
             beta = task.start
-            gradient -= columns.times(beta) if K is None else times(K, beta)
+            gradient -= columns.times(beta) if K is None else sum_of_rows(K, beta)
         if K is None:
-            scratch: PyTree = blocks.no_block_yet(len(beta), plan.block, gram.data.dtype)
+            scratch: PyTree = blocks.no_block_yet(len(beta), plan, gram.data.dtype)
         else:
             scratch = (
                 full.at_rest(dual, K.astype(jnp.float64), beta, gradient)
@@ -179,6 +222,8 @@ def _rounds(
             state = full.ascend(dual, state, keep_going)
         else:
             columns = None if gram is None else Columns(gram, subset, dual, plan)
+            if cache is not None and subset is not None and not plan.shares_columns:
+                cache = cache.emptied_if(state.rounds == 0)
             state = state._replace(scratch=state.scratch._replace(cache=cache))
             state = blocks.ascend(dual, columns, plan.loop, state, keep_going, tol, max_iter)
             state, cache = state._replace(scratch=state.scratch._replace(cache=None)), state.scratch.cache

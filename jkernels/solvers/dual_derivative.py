@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, any_in_batch, map_rows, split, take
+from jkernels.arrays import Array, PyTree, any_in_batch, first_where, map_rows, split, take
 from jkernels.derivatives import root_of, trusted_if, with_derivative_of
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
@@ -107,7 +107,7 @@ def _face_of(
     free = dual.is_free(found)
     watched = free | (outcome.anchors > 0)
     moving = watched | (found != 0)
-    order = jnp.argsort(sum((~flag).astype(jnp.int32) for flag in (free, watched, moving)), stable=True)
+    order = first_where(free, watched, moving)
     rows = dual.rows_of(order) if task.subset is None else task.subset.members.ravel()[dual.rows_of(order)]
     linear, lo, hi, groups = take((dual.linear, dual.lo, dual.hi, dual.groups), order)
     face = _Face(

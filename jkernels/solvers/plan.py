@@ -8,6 +8,9 @@ from jkernels.devices import is_recent_gpu, on_cpu
 from jkernels.matrices.budget import show_bytes
 from jkernels.matrices.cache import CHUNK
 from jkernels.solvers.steps import Loop
+from jkernels.threads import workers
+
+_FEW_FEATURES = 64  # up to which computing an entry costs little more than moving one
 
 
 class Plan(NamedTuple):
@@ -16,6 +19,8 @@ class Plan(NamedTuple):
     block: int
     slots: int  # cached columns; 0 to recompute them
     batch: int  # problems solved side by side
+    workers: int  # threads, each with its share of the problems
+    shares_columns: bool  # costly entries pass from block to block, and from pair to pair
     loop: Loop
     memory: int
 
@@ -36,11 +41,25 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
                 f'solver="full" holds the whole Gram matrix, which takes {show_bytes(needed)}, and memory is '
                 f"{show_bytes(memory)}. Use the default solver, or raise memory=."
             )
-        return Plan(True, True, shape.variables, 0, 1, Loop.XLA, memory)
+        return Plan(True, True, shape.variables, 0, 1, 1, False, Loop.XLA, memory)
     block = _block_size(shape, memory)
-    slots = _slots(shape, memory, eager) if block < shape.variables and on_cpu() else 0
+    whole = block == shape.variables
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
-    return Plan(False, block == shape.variables, block, slots, batch, _loop(shape, eager), memory // batch)
+    count = _workers(shape, block, memory) if eager else 1
+    memory //= batch * count
+    costly = shape.features > _FEW_FEATURES
+    if not costly:
+        shape = shape._replace(height=shape.parts * shape.height, parts=1)
+    slots = _slots(shape, memory, eager) if on_cpu() and not whole else 0
+    return Plan(False, whole, block, slots, batch, count, costly, _loop(shape, eager), memory)
+
+
+def _workers(shape: Shape, block: int, memory: int) -> int:
+    """With many features the products use every core already, and one shared cache spares more of them."""
+    if block < shape.variables and shape.features > _FEW_FEATURES:
+        return 1
+    each = shape.itemsize * max(8 * block**2, shape.variables**2 // 2)
+    return max(min(workers(), shape.problems, memory // each), 1)
 
 
 def _loop(shape: Shape, eager: bool) -> Loop:
@@ -54,9 +73,10 @@ def _block_size(shape: Shape, memory: int) -> int:
     affordable = 2 ** max(int(math.log2(memory / (8 * shape.itemsize))) // 2, 5)
     if not on_cpu():
         return min(shape.variables, 1024, affordable)
-    if shape.variables <= min(512, affordable):
+    least = 512 if shape.problems == 1 else 256  # pairs of classes have few support vectors for their size
+    if shape.variables <= min(2 * least, affordable):
         return shape.variables
-    return min(2 ** round(math.log2(max(shape.variables / 16, 256))), 1024, affordable)
+    return min(2 ** round(math.log2(max(shape.variables / 16, least))), 1024, affordable)
 
 
 def _slots(shape: Shape, memory: int, eager: bool) -> int:

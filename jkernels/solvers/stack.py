@@ -16,13 +16,13 @@ from jkernels.arrays import (
     namespace,
     pad,
 )
-from jkernels.checks import POSITIVE, one_of, parameter, whole_number
+from jkernels.checks import POSITIVE, iteration_cap, one_of, parameter
 from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.matrices.budget import read_memory
-from jkernels.matrices.gram import UNDEFINED
-from jkernels.matrices.prepared import Prepared, prepare
+from jkernels.matrices.gram import undefined
+from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.sparsity import compress
 from jkernels.solvers.columns import Gram
 from jkernels.solvers.driver import Outcome, Shared, Task, solve_stack
@@ -45,10 +45,10 @@ class DualSolution(NamedTuple):
 class Settings(NamedTuple):
     """The options that every fit of the SVM family passes on."""
 
-    tol: Any = 1e-3
-    max_iter: int | None = None
-    solver: str = "block"
-    memory: int | None = None
+    tol: Any
+    max_iter: Any
+    solver: str
+    memory: Any
     progress: bool = False
     zeros_stay: bool = True  # a bound of 0 has no derivative, so only support vectors need one
 
@@ -77,7 +77,7 @@ def _solve_padded(
 ) -> DualSolution:
     count = len(dual.lo)
     size = bucket(len(examples.sets[0]) if dual.rows is None else count)
-    padded = jax.tree.map(lambda leaf: pad(leaf, size, 0), (dual._replace(total=None), start))
+    padded = pad((dual._replace(total=None), start), size, 0)
     task = Task(padded[0]._replace(total=dual.total), None, padded[1], valid)
     beta, multipliers, info = solve_many(examples, jax.tree.map(lambda leaf: leaf[None], task), 1, settings)
     return DualSolution(beta[0, :count], multipliers[0], info)
@@ -90,7 +90,7 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     """
     solver = one_of("solver", settings.solver, ("block", "full"))
     cap = 100_000 if solver == "full" else max(10_000_000, 100 * tasks.dual.lo.shape[1])
-    cap = cap if settings.max_iter is None else min(whole_number("max_iter", settings.max_iter, 1), 2**31 - 1)
+    cap = cap if settings.max_iter is None else iteration_cap("max_iter", settings.max_iter)
     tol, memory = parameter("tol", settings.tol, POSITIVE), read_memory(settings.memory)
     settings = settings._replace(tol=tol, max_iter=cap, memory=memory)
     kernel, (X,), dtype = examples.kernel, examples.sets, examples.dtype
@@ -126,10 +126,9 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
 def _attempt(
     kernel: Kernel, X: Array, tasks: Task, classes: int, settings: Settings, earlier_steps: Array = 0
 ) -> tuple[Outcome, Prepared]:
-    dtype, memory = tasks.dual.lo.dtype, read_memory(settings.memory)
+    dtype, memory = tasks.dual.lo.dtype, settings.memory
     compressed = compress(X) if tasks.subset is None and len(X) > _LARGE else None
-    X = jax.device_put(X)
-    data = prepare(kernel, X, X if compressed is None else None, dtype, memory)
+    data = prepare(kernel, X, sample_of(X) if compressed is None else None, dtype, memory)
     tol = namespace(settings.tol).asarray(settings.tol, dtype)
     shared = Shared(Gram(kernel, data, compressed), tol, np.asarray(settings.max_iter, np.int32))
     features = math.prod(stored_values(X).shape[1:])
@@ -167,7 +166,7 @@ def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:
             "Scale the features, lower C, or use 64-bit mode."
         )
     if info.status == Status.INVALID:
-        raise ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
+        raise undefined(kernel)
     if info.status == Status.MAX_ITER:
         warn_unconverged(
             f"The fit reached max_iter={max_iter} {shortfall} Raise it, lower C, or scale the features."

@@ -2,7 +2,7 @@
 
 Each step takes the pair that gains most, projects its gradient onto Σβ = constant, moves by the exact
 line search and clips to the box; the step is also known as SMO. The same code runs as a loop in XLA
-and as one Pallas kernel, which differ only in how they read a row or an entry.
+and as one Pallas kernel, which differ only in how they read their arrays.
 """
 
 import enum
@@ -33,6 +33,12 @@ class Block(NamedTuple):
     most_steps: Array
 
 
+class _Reader(NamedTuple):
+    row: Callable[[Array], Array]  # of K
+    entry: Callable[..., Array]  # entry(i, f, *vectors) is f(*vectors)[i], for an elementwise f
+    largest: Callable[[Array], Array]
+
+
 class Loop(enum.Enum):
     XLA = enum.auto()
     CPU = enum.auto()
@@ -50,14 +56,21 @@ def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
 def _cpu_loop(block: Block, groups: int) -> tuple[Array, Array]:
     """XLA's loop, with a hint to compile it whole: dispatching each operation nearly doubles a step."""
     # XLA aborts if such a call has a constant operand, so each is made to depend on a run-time value.
-    block = jax.tree.map(lambda leaf: jnp.where(block.most_steps >= 0, leaf, 0), block)
-    results = jax.jit(functools.partial(_xla_loop, groups=groups))(block)
+    K, *rest = block
+    block = Block(K, *(jnp.where(block.most_steps >= 0, leaf, 0) for leaf in rest))
+    results = jax.jit(functools.partial(_xla_loop, groups=groups, largest=_folded_max))(block)
     return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
 
-def _xla_loop(block: Block, groups: int) -> tuple[Array, Array]:
-    entry = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-    return _ascend(block, groups, functools.partial(entry, block.K), entry)
+def _folded_max(values: Array) -> Array:
+    """On a CPU, XLA reduces one entry at a time, but takes the maximum of whole slices in vectors."""
+    return functools.reduce(jnp.maximum, jnp.split(values, len(values) // 32)).max()
+
+
+def _xla_loop(block: Block, groups: int, largest: Callable[[Array], Array] = jnp.max) -> tuple[Array, Array]:
+    pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    entry = lambda i, function, *vectors: function(*(pick(vector, i) for vector in vectors))
+    return _ascend(block, groups, _Reader(functools.partial(pick, block.K), entry, largest))
 
 
 def pallas_loop(block: Block, groups: int, interpret: bool = False) -> tuple[Array, Array]:
@@ -72,8 +85,8 @@ def pallas_loop(block: Block, groups: int, interpret: bool = False) -> tuple[Arr
         positions = jnp.arange(size, dtype=jnp.int32)
         vectors = (ref[...] for ref in refs[1:-2])
         loaded = Block(None, *vectors, refs.target[0], refs.most_steps[0])  # type: ignore[call-arg]
-        entry = lambda values, i: jnp.where(positions == i, values, 0).sum()
-        move[...], steps[0] = _ascend(loaded, groups, lambda i: refs.K[i, :], entry)
+        entry = lambda i, function, *vectors: jnp.where(positions == i, function(*vectors), 0).sum()
+        move[...], steps[0] = _ascend(loaded, groups, _Reader(lambda i: refs.K[i, :], entry, jnp.max))
 
     padded = (jnp.pad(array, (0, size - count)) if array.ndim else array[None] for array in block)
     move, steps = pallas.pallas_call(
@@ -85,20 +98,27 @@ def pallas_loop(block: Block, groups: int, interpret: bool = False) -> tuple[Arr
     return move[:count], steps[0]
 
 
-def _ascend(
-    block: Block, groups: int, row: Callable[[Array], Array], entry: Callable[[Array, Array], Array]
-) -> tuple[Array, Array]:
+def _ascend(block: Block, groups: int, reader: _Reader) -> tuple[Array, Array]:
+    row, entry, largest = reader
     positions = jnp.arange(len(block.gradient), dtype=jnp.int32)
     tiny = float(jnp.finfo(block.gradient.dtype).tiny)
 
     def step(lo: Array, hi: Array, move: Array, gradient: Array) -> tuple[Array, Array]:
-        i = _argmax(jnp.where(move < hi, jnp.maximum(gradient, tiny), 0))
-        Ki = row(i)
-        slope = entry(gradient, i) - gradient
-        curvature = jnp.maximum(entry(block.diagonal, i) + block.diagonal - 2 * Ki, 1e-12)
-        j = _argmax(jnp.where((move > lo) & (slope > 0), jnp.maximum(slope * slope / curvature, tiny), 0))
-        length = jnp.minimum(entry(jnp.minimum(slope / curvature, move - lo), j), entry(hi - move, i))
-        length = jnp.maximum(length, 0)
+        i = _argmax(jnp.where(move < hi, jnp.maximum(gradient, tiny), 0), largest)
+        Ki, gradient_i, Kii = row(i), entry(i, _same, gradient), entry(i, _same, block.diagonal)
+
+        def line(gradient: Array, diagonal: Array, Ki: Array) -> tuple[Array, Array]:
+            """The slope and curvature of a step from i to each other coordinate."""
+            return gradient_i - gradient, jnp.maximum(Kii + diagonal - 2 * Ki, 1e-12)
+
+        def best_length(move: Array, lo: Array, *others: Array) -> Array:
+            return jnp.minimum(jnp.divide(*line(*others)), move - lo)
+
+        slope, curvature = line(gradient, block.diagonal, Ki)
+        gains = jnp.where((move > lo) & (slope > 0), jnp.maximum(slope * slope / curvature, tiny), 0)
+        j = _argmax(gains, largest)
+        length = entry(j, best_length, move, lo, gradient, block.diagonal, Ki)
+        length = jnp.maximum(jnp.minimum(length, entry(i, jnp.subtract, hi, move)), 0)
         risen = jnp.where(length == hi - move, hi, move + length)  # land on a bound exactly
         fallen = jnp.where(length == move - lo, lo, move - length)
         move = jnp.where(positions == i, risen, jnp.where(positions == j, fallen, move))
@@ -109,8 +129,8 @@ def _ascend(
         worst = None
         for group in range(groups):
             members = block.groups == group
-            lowest = jnp.where(members & (move > block.lo), gradient, jnp.inf).min()
-            gap = jnp.where(members & (move < block.hi), gradient, -jnp.inf).max() - lowest
+            lowest = -largest(jnp.where(members & (move > block.lo), -gradient, -jnp.inf))
+            gap = largest(jnp.where(members & (move < block.hi), gradient, -jnp.inf)) - lowest
             found = gap, jnp.int32(group), lowest
             worst = (
                 jax.tree.map(functools.partial(jnp.where, gap > worst[0]), found, worst) if worst else found
@@ -135,12 +155,16 @@ def _ascend(
     return move, steps
 
 
-def _argmax(scores: Array) -> Array:
+def _same(values: Array) -> Array:
+    return values
+
+
+def _argmax(scores: Array, largest: Callable[[Array], Array]) -> Array:
     """A near-largest of non-negative scores, by one integer max with the position in the low bits.
 
-    Unlike `argmax`, XLA vectorises that, and on a GPU it is one reduction.
+    Unlike `argmax`, that can be vectorised on a CPU, and on a GPU it is one reduction.
     """
     integer = jnp.dtype(f"int{8 * scores.dtype.itemsize}")
     low_bits = 2 ** (len(scores) - 1).bit_length() - 1
     packed = (lax.bitcast_convert_type(scores, integer) & ~low_bits) | jnp.arange(len(scores), dtype=integer)
-    return (packed.max() & low_bits).astype(jnp.int32)
+    return (largest(packed) & low_bits).astype(jnp.int32)

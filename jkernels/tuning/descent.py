@@ -14,9 +14,10 @@ from jkernels.frames import column_names, in_order
 from jkernels.model import Model, Neighbors
 from jkernels.progress import progress_bar
 from jkernels.solvers.report import warn_unconverged
+from jkernels.threads import in_parallel
 from jkernels.tuning.losses import default_loss
 from jkernels.tuning.ranges import Coordinates, Range
-from jkernels.tuning.splits import Fit, fit_from, in_parallel, make_folds, one_split, plan_fits, read_data
+from jkernels.tuning.splits import Fit, fit_from, make_folds, one_split, plan_fits, read_data
 
 _ENOUGH_TO_HOLD_OUT = 3000  # rows, from which a third of them gives a steady loss
 _MOST_STEPS = 30

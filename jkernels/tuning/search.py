@@ -1,18 +1,19 @@
 """Cross-validation of many candidates."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, PyTree, take
+from jkernels.arrays import Array, PyTree, take, to_host
 from jkernels.model import Model
 from jkernels.solvers.report import warn_unconverged
+from jkernels.threads import in_threads, workers
 from jkernels.tuning.losses import default_score
 from jkernels.tuning.ranges import unwrap
-from jkernels.tuning.splits import Fit, fit_from, in_parallel, make_folds, plan_fits, read_data
+from jkernels.tuning.splits import Fit, fit_from, make_folds, plan_fits, read_data
 
 
 def cross_validate(
@@ -51,14 +52,14 @@ def cross_validate(
 
     compiled = jax.jit(evaluate).lower(candidates[0], splits.varying[0], blank).compile()
 
-    def run(varying: PyTree) -> list[list[Array]]:
+    def run(varying: PyTree) -> Iterator[list[list[Array]]]:
         varying, init, results = jax.device_put(varying), blank, []
         for candidate in candidates:  # each starts from the one before
             *result, init = compiled(candidate, varying, init)
-            results.append(jax.device_get(result))
-        return results
+            results.append(to_host(result))
+            yield results
 
-    by_fold = in_parallel(run, splits.varying)
+    by_fold = in_threads(list(map(run, splits.varying)), workers())
     scores, converged = (np.array([[result[part] for result in fold] for fold in by_fold]) for part in (0, 1))
     if not converged.all():
         failed = sorted(order[~converged.all(0)].tolist())

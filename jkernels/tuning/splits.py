@@ -1,9 +1,7 @@
 """Folds that all have the same shapes and, for classes, the same labels, so that one program serves all."""
 
-import concurrent.futures
 import inspect
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +10,6 @@ import numpy as np
 
 from jkernels.arrays import Array, PyTree, float_dtype, is_float, is_traced
 from jkernels.checks import as_numbers, require_finite, whole_number
-from jkernels.devices import on_cpu
 from jkernels.labels import encode
 from jkernels.model import Model, Neighbors
 
@@ -121,19 +118,6 @@ def fit_from(fit: Fit, params: PyTree, X: Array, y: Array, init: Model | None) -
     return model, jax.tree.unflatten(
         jax.tree.structure(init), [jnp.asarray(new, old.dtype) for new, old in leaves]
     )
-
-
-def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Much of a fit runs on one core, so on a CPU a few run at once. `function` must be compiled already."""
-    workers = min(os.cpu_count() or 1, 4) if on_cpu() else 1
-    x64 = jax.config.read("jax_enable_x64")
-
-    def run(item: Any) -> Any:
-        with jax.enable_x64(x64):  # the setting is local to a thread
-            return jax.block_until_ready(function(item))
-
-    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(run, items))
 
 
 def _require_narrowable(name: str, values: np.ndarray) -> None:
