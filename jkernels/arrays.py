@@ -13,12 +13,20 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
+from jkernels.devices import mesh_axes
+
 Array: TypeAlias = Any  # a JAX or NumPy array, or a tracer
 PyTree: TypeAlias = Any
 
 
 def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_sharded(*trees: PyTree) -> bool:
+    """Whether a concrete array lives on several devices, so that the host should not fetch it."""
+    arrays = (leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array))
+    return any(not isinstance(array, Tracer) and array.sharding.num_devices > 1 for array in arrays)
 
 
 def is_eager(*trees: PyTree) -> bool:
@@ -30,20 +38,32 @@ _identity = jax.jit(lambda value: value)
 
 
 def to_device(tree: PyTree) -> PyTree:
-    """`jax.device_put`. A scalar goes through a compiled call, which takes a fifth of the time."""
-    return jax.tree.map(
-        lambda leaf: jax.device_put(leaf) if getattr(leaf, "ndim", 1) else _identity(leaf), tree
-    )
+    """`jax.device_put` of what is on the host. A scalar goes through a compiled call, which is quicker."""
+
+    def put(leaf: Array) -> Array:
+        if isinstance(leaf, jax.Array):
+            return leaf
+        return jax.device_put(leaf) if getattr(leaf, "ndim", 1) else _identity(leaf)
+
+    return jax.tree.map(put, tree)
 
 
 def to_host(tree: PyTree) -> PyTree:
-    """`jax.device_get`, without its overhead."""
-    return jax.tree.map(np.asarray, tree)
+    return jax.tree.map(as_numpy, tree)
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """`np.asarray`, also of an array that other processes hold parts of."""
+    if isinstance(value, jax.Array) and not isinstance(value, Tracer) and not value.is_fully_addressable:
+        everywhere = value.sharding.update(spec=jax.P())  # type: ignore[attr-defined]
+        with jax.sharding.use_abstract_mesh(everywhere.mesh.abstract_mesh):
+            value = jax.device_put(value, everywhere)
+    return np.asarray(value)
 
 
 def namespace(*trees: PyTree) -> ModuleType:
-    """NumPy for concrete values, where `jax.numpy` would compile each operation for each shape."""
-    return jnp if is_traced(trees) else np
+    """NumPy for values on one device, where `jax.numpy` would compile each operation for each shape."""
+    return jnp if is_traced(trees) or is_sharded(trees) else np
 
 
 def is_float(array: Array) -> bool:
@@ -113,7 +133,11 @@ def pad(rows: PyTree, count: int, fill: Any = None) -> PyTree:
     def extend(array: Array) -> Array:
         xp = namespace(array)
         row = array[:1] if fill is None and len(array) else xp.asarray(fill or 0, array.dtype)
-        return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+        if xp is np or not mesh_axes():
+            return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+        # Joining along a sharded axis would put the whole array on each device.
+        padded = jnp.pad(array, [(0, count - len(array))] + [(0, 0)] * (array.ndim - 1))
+        return jnp.where(lax.broadcasted_iota(jnp.int32, padded.shape, 0) < len(array), padded, row)
 
     return rows if length(rows) == count else jax.tree.map(extend, rows)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jkernels.arrays import Array, bucket, ceil_div, pad
+from jkernels.arrays import Array, as_numpy, bucket, ceil_div, pad
 from jkernels.threads import in_parallel
 
 _MOST_ROWS = 2**14  # between which Ctrl-C is heard
@@ -19,6 +19,6 @@ def in_batches(function: Callable[[Array], Array], rows: Array, threads: int = 1
 
     def run(start: int) -> np.ndarray:
         batch = rows[start : start + size]
-        return np.asarray(function(pad(batch, size)))[: len(batch)]
+        return as_numpy(function(pad(batch, size)))[: len(batch)]
 
     return np.concatenate(in_parallel(run, range(0, max(len(rows), 1), size), threads))

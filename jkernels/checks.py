@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_float, is_traced
+from jkernels.arrays import Array, as_numpy, finite_rows, is_eager, is_float, is_sharded, is_traced
 
 RANGES: dict[str, Callable[[Array], Array]] = {
     "finite": lambda value: abs(value) < np.inf,
@@ -33,7 +33,7 @@ def as_numbers(name: str, value: Any) -> Array:
         array = value
     else:
         try:
-            array = np.asarray(value)
+            array = as_numpy(value)
             if array.dtype == object:
                 array = array.astype(np.float64)
         except jax.errors.TracerArrayConversionError:
@@ -85,6 +85,12 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def require_finite(name: str, array: Array) -> None:
+    if is_sharded(array):
+        if is_eager() and not (finite := as_numpy(finite_rows(array))).all():
+            raise ValueError(
+                f"{name} contains NaN or infinity in row {finite.argmin()}. Fill or drop those rows."
+            )
+        return
     if is_traced(array) or (array.dtype == np.float32 and np.isfinite(np.einsum("i->", array.ravel("K")))):
         return  # a sum is the quickest look at a large array
     if not (finite := np.isfinite(array)).all():

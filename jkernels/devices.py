@@ -1,4 +1,4 @@
-"""What the default device is, for choices that affect speed alone."""
+"""What the default device is, and how many share the work, for choices that affect speed alone."""
 
 import jax
 
@@ -16,3 +16,13 @@ def is_recent_gpu() -> bool:
     """Whether this is an NVIDIA GPU of the Ampere generation or later, with bfloat16 and Pallas."""
     major = getattr(jax.devices(platform())[0], "compute_capability", "").split(".")[0]
     return major.isdigit() and int(major) >= 8
+
+
+def mesh_axes() -> tuple[str, ...]:
+    """The axes that rows are shared out over: none on one device, or within one device's own work."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return tuple(mesh.axis_names) if mesh.size > 1 and mesh.are_all_axes_auto else ()
+
+
+def mesh_size() -> int:
+    return jax.sharding.get_abstract_mesh().size if mesh_axes() else 1

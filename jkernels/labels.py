@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_float, is_traced, namespace
+from jkernels.arrays import Array, as_numpy, is_float, is_traced, namespace
 from jkernels.checks import NON_NEGATIVE, one_per_row, parameter
 
 
@@ -129,7 +129,7 @@ def require_two_classes(labels: Labels, weights: Array) -> Array:
 
 
 def _as_labels(name: str, values: Any) -> np.ndarray:
-    array = np.asarray(values)
+    array = as_numpy(values)
     if array.dtype.kind in "US" and not hasattr(values, "dtype"):  # NumPy would turn 1 and NaN into text
         mixed = np.asarray(values, object)
         array = array if all(isinstance(label, str | bytes) for label in mixed.flat) else mixed

@@ -3,22 +3,24 @@
 import weakref
 from typing import Any
 
-import jax
 import numpy as np
 
-from jkernels.arrays import Array, is_eager, namespace
+from jkernels.arrays import Array, as_numpy, is_eager, is_sharded, is_traced, namespace, to_device
 from jkernels.batches import in_batches
+from jkernels.devices import mesh_axes
 from jkernels.frames import in_order
 from jkernels.kernels.examples import read_queries
 from jkernels.labels import decode
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.matrices.sparsity import hold
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model, Neighbors
 from jkernels.scoring import expansions, neighbors
 from jkernels.sparse import SparseRows
 
 
+@on_any_mesh
 def decision_function(
     model: Model | Neighbors, X: Any, *, pairwise: bool = False, memory: int | None = None
 ) -> Array:
@@ -29,9 +31,10 @@ def decision_function(
     Votes jump, so a loss should use `pairwise=True`: shape (n, pairs), ordered (0, 1), (0, 2), …,
     and positive for the later class. A calibrated model gives log-odds or log-probabilities.
     """
-    return jax.device_put(scores_of(model, X, pairwise, memory))
+    return to_device(scores_of(model, X, pairwise, memory))
 
 
+@on_any_mesh
 def predict(model: Model | Neighbors, X: Any, *, memory: int | None = None) -> Array:
     """A regression's values, a classifier's labels in their own type, or +1 for inliers and −1 for outliers.
 
@@ -39,13 +42,15 @@ def predict(model: Model | Neighbors, X: Any, *, memory: int | None = None) -> A
     """
     scores = scores_of(model, X, False, memory)
     if model.labels is None:
-        return jax.device_put(scores)
+        return to_device(scores)
+    scores = scores if is_traced(scores) else as_numpy(scores)  # labels live on the host
     xp = namespace(scores)
     if scores.ndim == 1:
         return decode(model.labels, (scores > 0).astype(np.int32), ~xp.isnan(scores))
     return decode(model.labels, scores.argmax(1), ~xp.isnan(scores).any(1))
 
 
+@on_any_mesh
 def predict_proba(model: Model | Neighbors, X: Any, *, memory: int | None = None) -> Array:
     """Probabilities, with a column for each of `model.classes`, from a calibrated model or neighbours."""
     if isinstance(model, Model) and model.calibration is None:
@@ -58,7 +63,7 @@ def predict_proba(model: Model | Neighbors, X: Any, *, memory: int | None = None
         shares = xp.stack([1 - scores, 1 + scores], 1) / 2 if scores.ndim == 1 else scores
     else:
         shares = xp.exp(-xp.logaddexp(0, xp.stack([scores, -scores], 1)) if scores.ndim == 1 else scores)
-    return jax.device_put(shares)
+    return to_device(shares)
 
 
 # Preparing a model's points costs more than predicting a few rows, so it is kept while the model lives.
@@ -87,12 +92,11 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
     if (key := (X.dtype, examples.dtype)) not in remembered:
         remembered[key] = scorer.arrange(model, examples, memory)
     arranged = remembered[key]
-    threads = scorer.threads_for(arranged)
-    scores = in_batches(
-        lambda batch: scorer.score(kernel, arranged, batch, pairwise, memory // threads), X, threads
-    )
-    if np.isnan(scores).any():
-        row = np.argwhere(np.isnan(scores))[0, 0]
+    threads = 1 if mesh_axes() else scorer.threads_for(arranged)
+    score = lambda batch: scorer.score(kernel, arranged, batch, pairwise, memory // threads)
+    scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
+    if (undefined := as_numpy(namespace(scores).isnan(scores))).any():
+        row = np.argwhere(undefined)[0, 0]
         raise ValueError(
             f"The model gave NaN for row {row}. If its fit succeeded, the kernel failed. {UNDEFINED}"
         )

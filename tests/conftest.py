@@ -1,8 +1,16 @@
 import contextlib
 import logging
+import os
 
 import jax
 import pytest
+
+# Compiling takes most of the suite's time, and these halve it. Tests in other processes go without.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_new_fusion_emitters",
+)
+jax.config.update("jax_num_cpu_devices", 4)
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, cast_floats, float_dtype, is_float, is_traced, namespace
+from jkernels.arrays import (
+    Array,
+    cast_floats,
+    float_dtype,
+    is_float,
+    is_sharded,
+    is_traced,
+    namespace,
+    to_host,
+)
 from jkernels.checks import as_numbers, require_finite
+from jkernels.devices import mesh_axes
 from jkernels.frames import column_names, in_order
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.custom import as_kernel
@@ -58,7 +68,7 @@ def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
     if isinstance(rows, SparseRows):
         require_finite(name, values := as_numbers(name, rows.values))
         return rows.replace(values=values)
-    array = as_numbers(name, rows)
+    array = rows if mesh_axes() and is_sharded(rows) and hasattr(rows, "shape") else as_numbers(name, rows)
     if array.ndim < (1 if _takes_row_numbers(kernel) else 2) and array.size:
         raise ValueError(
             f"{name} must have shape (n_samples, n_features), got {array.shape}. "
@@ -93,8 +103,9 @@ def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Examples:
     shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
     if shiftable and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
         # Concrete sets decide, as only they can hold more digits than the working type.
-        known = [array for array in arrays if not is_traced(array) and len(array)]
+        known = [array for array in arrays if namespace(array) is np and len(array)]
         origin = _lossless_origin(known or arrays[:1], origin.dtype)
+        origin = origin if is_traced(origin) else to_host(origin)
     return convert(kernel, arrays, origin)
 
 
@@ -104,7 +115,7 @@ def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
     Subtracting numbers within a factor of 2 of each other is exact, so the shift rounds nothing.
     """
     xp = namespace(arrays)
-    if is_traced(arrays):
+    if xp is jnp:
         arrays = lax.stop_gradient(arrays)
     elif len(arrays[0]) > 256 and not (origin := _lossless_origin([arrays[0][:256]], dtype)).any():
         return origin  # more rows can only widen the ranges
@@ -116,7 +127,7 @@ def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
 
 
 def _shift(array: Array, origin: Array) -> Array:
-    if is_traced(array, origin):
+    if namespace(array, origin) is jnp:
         if is_float(array):
             return jnp.asarray(array, origin.dtype) - origin[None]
         # Integers have more digits than float32: the low ones join after the shift.
@@ -133,7 +144,7 @@ def _shift(array: Array, origin: Array) -> Array:
 
 def _widen(integers: Array) -> Array:
     dtype = jax.dtypes.canonicalize_dtype(np.int64)
-    if is_traced(integers):
+    if namespace(integers) is jnp:
         return integers.astype(dtype)
     widened = integers.astype(dtype)
     if not np.array_equal(widened, integers):

@@ -8,11 +8,13 @@ from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
 from jkernels.labels import StaticClasses
 from jkernels.learners.training import read_training, sparse_model, weights_by_row
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.stack import Settings, solve_one
 
 
+@on_any_mesh
 def fit_one_class(
     k: Any,
     X: Any,

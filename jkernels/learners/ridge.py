@@ -5,19 +5,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take
+from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take, to_device, to_host
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
+from jkernels.shards import gather
 from jkernels.solvers.dual import read_indices
 from jkernels.solvers.least_squares import Options, Ridge
 from jkernels.solvers.report import Status, warn_unconverged
 from jkernels.solvers.ridge import solve_ridge
 
 
+@on_any_mesh
 def fit_ridge(
     k: Any,
     X: Any,
@@ -76,7 +79,7 @@ def fit_ridge(
         bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12, progress=progress
     )
     solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
-    unknowns, remainders, info, _ = solution if is_traced(solution) else jax.device_get(solution)
+    unknowns, remainders, info, _ = solution if is_traced(solution) else to_host(solution)
     if not is_traced(info):
         _complain(Status(info.status), kernel, alpha, max_iter)
 
@@ -84,8 +87,11 @@ def fit_ridge(
     shape = len(support), *y.shape[1:]
     coef, intercept = unknowns[: len(support)].reshape(shape), unknowns[-1].reshape(offset.shape) + offset
     remainders = None if remainders is None else remainders[:, : len(support)].reshape(2, *shape)
-    points = take(jax.device_put(X) if is_traced(support) else X, support)
-    return jax.device_put(
+    if namespace(X, support) is np:
+        points = take(X, support)
+    else:
+        points = X if centers is None else gather(to_device(X), centers)
+    return to_device(
         Model(
             kernel,
             points,

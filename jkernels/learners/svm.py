@@ -11,6 +11,7 @@ from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
 from jkernels.labels import Labels, class_weights, encode, require_two_classes
 from jkernels.learners.training import Training, class_members, read_training, sparse_model, weights_by_row
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model, class_pairs
 from jkernels.solvers.columns import Subset
 from jkernels.solvers.driver import Task
@@ -19,6 +20,7 @@ from jkernels.solvers.report import FitInfo, Status
 from jkernels.solvers.stack import DualSolution, Settings, solve_many, solve_one
 
 
+@on_any_mesh
 def fit_svm(
     k: Any,
     X: Any,

@@ -8,11 +8,13 @@ from jkernels.arrays import namespace
 from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
 from jkernels.kernels.base import Shift
 from jkernels.learners.training import read_targets, read_training, sparse_model, weights_by_row
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.stack import Settings, solve_one
 
 
+@on_any_mesh
 def fit_svr(
     k: Any,
     X: Any,

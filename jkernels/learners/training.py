@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, float32_parts, is_traced, namespace, to_device
+from jkernels.arrays import Array, float32_parts, is_sharded, is_traced, namespace, to_device, to_host
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -79,14 +79,15 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
 
 
 def sparse_model(training: Training, weights: Array, codes: Array | None = None, **fields: Any) -> Model:
-    """A model of the rows with non-zero `weights`. A traced one holds every row, and lists those that count.
+    """A model of the rows with non-zero `weights`. `codes` are the rows' classes in one-vs-one.
 
-    `codes` are the rows' classes in one-vs-one.
+    A traced or sharded one holds every row, and lists those that count.
     """
     kernel, (X,), origin = training.examples
     used = (weights != 0).reshape(len(X), -1).any(1)
     support, members = np.arange(len(X), dtype=np.int32), None
-    if not is_traced(weights):
+    holds_all = is_traced(weights) or is_sharded(X)
+    if not holds_all:
         support = support[used]
         X, weights, used, codes = jax.tree.map(lambda rows: rows[support], (X, weights, used, codes))
     if weights.dtype != origin.dtype:  # the fit needed float64
@@ -95,7 +96,7 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
     fields["intercept"] = fields["intercept"].astype(origin.dtype)
     if codes is not None:
         members = class_members(codes, weights.shape[1], used)
-    elif is_traced(weights):
+    elif holds_all:
         members = class_members(np.zeros(len(X), np.int32), 1, used)
     return to_device(
         Model(
@@ -131,7 +132,7 @@ def weights_by_row(init: Model, rows: int, shape: tuple[int, ...]) -> Array:
             jnp.zeros((rows, *shape), init.weights.dtype).at[init.support].set(init.weights, mode="drop")
         )
         return jnp.nan_to_num(start)
-    support, weights = jax.device_get((init.support, init.weights))
+    support, weights = to_host((init.support, init.weights))
     start = np.zeros((rows, *shape), weights.dtype)
     start[support[support < rows]] = np.nan_to_num(weights[support < rows])
     return start

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_traced, map_tiles
+from jkernels.arrays import Array, is_sharded, is_traced, map_tiles
 from jkernels.checks import as_numbers, require_finite
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.examples import Examples, read_examples
@@ -16,6 +16,7 @@ from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.sparsity import hold
+from jkernels.mesh import on_any_mesh
 from jkernels.sparse import stored_values
 
 UNDEFINED = (
@@ -26,6 +27,7 @@ UNDEFINED = (
 _compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 
 
+@on_any_mesh
 def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     """The matrix of k(x, z) for each row x of X and z of Z, or of X again."""
     kernel, sets, origin = _read(k, memory, X=X) if Z is None else _read(k, memory, X=X, Z=Z)
@@ -38,6 +40,7 @@ def gram_diagonal(k: Any, X: Any, *, memory: int | None = None) -> Array:
     return _defined(kernel, _diagonal(kernel, stored_values(X), origin.dtype, read_memory(memory)))
 
 
+@on_any_mesh
 def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) -> Array:
     """K(X, Z) @ V for a vector or a matrix V, without holding K, in the backward pass either."""
     kernel, (X, Z), origin = _read(k, memory, X=X, Z=Z)
@@ -92,5 +95,5 @@ def _defined(kernel: Kernel, values: Array) -> Array:
 
 
 def _has_nan(values: Array) -> bool:
-    on_host = all(device.platform == "cpu" for device in values.devices())
+    on_host = not is_sharded(values) and all(device.platform == "cpu" for device in values.devices())
     return bool(np.isnan(np.asarray(values).max()) if on_host else jnp.isnan(values.max()))

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, map_tiles
+from jkernels.arrays import Array, PyTree, map_tiles, namespace
+from jkernels.devices import mesh_axes
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, weighted_sum
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import footprint
+from jkernels.shards import gather, on_shards
 from jkernels.sparse import SparseRows
 
 
@@ -44,7 +47,7 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
     X = lax.optimization_barrier(X)  # or XLA would evaluate tiles of constant data, slowly, as it compiles
     sample = None if reference is None else lax.stop_gradient(sample_of(reference))
 
-    def one(x: Array, sample: Array | None) -> Prepared:
+    def one(x: Array, kernel: Kernel, sample: Array | None) -> Prepared:
         notes: list[PyTree] = []
         values = _Notetaker(x, x, dtype, sample, notes).mapped(lambda example: example, kernel)
         if jnp.ndim(values) == 0:
@@ -53,13 +56,21 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
         robust = abs(rounded - exact).max() <= distances.tolerance(dtype) * abs(exact).max()
         return Prepared(notes, exact[0], ~robust)
 
-    rows = memory // footprint(lambda x: kernel.diagonal(x, dtype), X[0])
-    return map_tiles(lambda xs: jax.vmap(one, (0, None))(xs, sample), X, max(rows, 1))
+    def local(_: Any, X: Array, kernel: Kernel, sample: Array | None) -> Prepared:
+        rows = memory // footprint(lambda x: kernel.diagonal(x, dtype), X[0])
+        return map_tiles(jax.vmap(lambda x: one(x, kernel, sample)), X, max(rows, 1))
+
+    return on_shards(local, X, kernel, sample)
 
 
 def sample_of(examples: Array) -> Array:
     """Enough examples to find their centre. The sample of a sample is itself."""
-    return examples[:: max(len(examples) // 64, 1)]
+    step = max(len(examples) // 64, 1)
+    return (
+        gather(examples, np.arange(0, len(examples), step, dtype=np.int32))
+        if mesh_axes() and namespace(examples) is jnp
+        else examples[::step]
+    )
 
 
 def split_weights(weights: Array) -> tuple[Array, Array]:

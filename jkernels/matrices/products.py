@@ -7,16 +7,25 @@ import jax.numpy as jnp
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, length, map_tiles, split
-from jkernels.devices import on_cpu
+from jkernels.devices import mesh_axes, on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.budget import scratch_bytes, tile_shape
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import matmul, tile
+from jkernels.shards import across_shards, evenly, first_row, is_few, on_shards, over_shards
+
+_BAND = 512  # rows that are computed, or skipped, together
 
 
 def matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Array:
-    """K(rows, columns)."""
+    """K(rows, columns). On a mesh its rows are shared out, and every device gets all the columns."""
+    return on_shards(
+        lambda _, rows, kernel, columns: _matrix(kernel, rows, columns, memory), rows, kernel, columns
+    )
+
+
+def _matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Array:
     shape = length(rows), length(columns)
     most = tile_shape(*shape, memory, rows.dtype.itemsize)
     down, across = (ceil_div(extent, size) for extent, size in zip(shape, most, strict=True))
@@ -36,13 +45,59 @@ def matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Ar
 
 
 def product(
-    kernel: Kernel, rows: Prepared, columns: Prepared, V: Array, memory: int, count: Array | None = None
+    kernel: Kernel,
+    rows: Prepared,
+    columns: Prepared,
+    V: Array,
+    memory: int,
+    count: Array | None = None,
+    wanted: Array | None = None,
 ) -> Array:
     """K(rows, columns) @ V, summed in V's dtype.
 
-    `count`, which may be traced, promises that V is zero from that row on, and spares those columns.
+    `count` promises that V is zero from that row on, and spares those columns. Rows of the result from
+    `wanted` on may be left at zero. Both may be traced.
     """
-    height, width = tile_shape(length(rows), len(V), memory, rows.dtype.itemsize)
+
+    def part(top: Array, rows: Prepared, left: Array, terms: PyTree, common: PyTree) -> Array:
+        kernel, *ends = common
+        count, wanted = (
+            None if end is None else end - start for end, start in zip(ends, (left, top), strict=True)
+        )
+        return _product(kernel, rows, *terms, memory, count, wanted)  # type: ignore[call-arg]
+
+    common = kernel, count, wanted
+    if not mesh_axes() or is_few(len(V), length(rows)):
+        return on_shards(
+            lambda axes, own, *rest: part(first_row(axes, own), own, 0, *rest), rows, (columns, V), common
+        )
+    terms = evenly(columns), evenly(V, 0)
+    if is_few(length(rows), len(V)):
+        return over_shards(
+            lambda axes, own, rows, common: part(0, rows, first_row(axes, own), own, common),
+            terms,
+            rows,
+            common,
+        )
+    return across_shards(
+        lambda axes, own, some, left, common: part(first_row(axes, own), own, left, some, common),
+        rows,
+        terms,
+        common,
+    )
+
+
+def _product(
+    kernel: Kernel,
+    rows: Prepared,
+    columns: Prepared,
+    V: Array,
+    memory: int,
+    count: Array | None,
+    wanted: Array | None,
+) -> Array:
+    most_rows = length(rows) if wanted is None else min(length(rows), _BAND)
+    height, width = tile_shape(most_rows, len(V), memory, rows.dtype.itemsize)
     if count is not None:
         width = min(width, max(len(V) // 8, 256 if on_cpu() else 512))
     tiles = split(columns, width), split(V, width, fill=0)
@@ -63,7 +118,15 @@ def product(
 
         return lax.scan(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
 
-    return map_tiles(band, rows, height)
+    if wanted is None:
+        return map_tiles(band, rows, height)
+
+    def band_if_wanted(piece: tuple[Prepared, Array]) -> Array:
+        rows, numbers = piece
+        skip = lambda _: jnp.zeros((len(numbers), *V.shape[1:]), V.dtype)
+        return lax.cond(any_in_batch(numbers[0] < wanted), jax.checkpoint(band), skip, rows)
+
+    return map_tiles(band_if_wanted, (rows, jnp.arange(length(rows), dtype=jnp.int32)), min(height, _BAND))
 
 
 def compressed_product(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jkernels.arrays import Array, bucket, cast_floats, is_float, is_traced, map_tiles, pad
-from jkernels.devices import on_cpu
+from jkernels.devices import mesh_axes, on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.pair import Pair, Profile
@@ -37,7 +37,7 @@ class Compressed(NamedTuple):
 
 def compress(X: Any) -> Compressed | None:
     """X without its zeros or padding, if that would pay."""
-    if is_traced(X) or not on_cpu():
+    if is_traced(X) or not on_cpu() or mesh_axes():
         return None
     if isinstance(X, SparseRows):
         filled = X.values != 0

@@ -8,8 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, bucket, cast_floats, is_eager, is_traced, map_tiles, namespace, pad, take
+from jkernels.arrays import (
+    Array,
+    bucket,
+    cast_floats,
+    is_eager,
+    is_sharded,
+    is_traced,
+    map_tiles,
+    namespace,
+    pad,
+    take,
+    to_device,
+    to_host,
+)
 from jkernels.derivatives import precisely
+from jkernels.devices import mesh_axes
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
@@ -17,6 +31,7 @@ from jkernels.matrices.products import compressed_product, product
 from jkernels.matrices.sparsity import Compressed, compress
 from jkernels.model import Model, class_pairs
 from jkernels.scoring.classes import log_probabilities, unless_invalid, votes
+from jkernels.shards import gather
 from jkernels.sparse import SparseRows, stored_values
 from jkernels.threads import workers
 
@@ -30,6 +45,7 @@ class _Grouped(NamedTuple):
     weights: Array
     counts: Array | None  # of the points that count in each group
     reference: Array | None
+    members: Array | None = None  # on a mesh, each group's rows of `points`, which are then in no groups
     compressed: Compressed | None = None  # the points of a single group, without their zeros
 
     @property
@@ -41,7 +57,17 @@ class _Grouped(NamedTuple):
         if self.compressed is not None:
             points, weights = take((self.points, self.weights), 0)
             return compressed_product(kernel, rows, points, self.compressed, weights, memory)
-        sums = lax.map(lambda group: product(kernel, rows, group[0], group[1], memory, group[2]), self[:3])
+
+        def sum_over(points: Prepared | Array, weights: Array, count: Array | None) -> Array:
+            points = points if self.members is None else gather(self.points, points)
+            return product(kernel, rows, points, weights, memory, count)
+
+        groups = self.points if self.members is None else self.members, self.weights, self.counts
+        sums = (
+            sum_over(*take(groups, 0))[None]
+            if self.groups == 1
+            else lax.map(lambda group: sum_over(*group), groups)
+        )
         if len(sums) == 1:
             return sums[0]
         first, second = class_pairs(len(sums))
@@ -82,7 +108,8 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
     dtype, members = examples.dtype, model.members
     points, weights, remainders = arrays = model.points, model.weights, model.remainders
     if not is_traced(arrays, members):
-        (points, weights, remainders), members = jax.device_get((arrays, members))
+        points = points if is_sharded(points) else to_host(points)
+        weights, remainders, members = to_host((weights, remainders, members))
         size = bucket(len(points))
         points, weights = pad(points, size), pad(weights, size, 0)
         remainders = None if remainders is None else pad(remainders.swapaxes(0, 1), size, 0).swapaxes(0, 1)
@@ -94,7 +121,7 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
         expansion = _group(examples.kernel, points, weights, members, memory, compressed)
     else:
         parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
-        expansion = jax.device_put(_Precise(points, parts, members))
+        expansion = to_device(_Precise(points, parts, members))
     return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
 
 
@@ -110,11 +137,13 @@ def _group(
     reference = sample_of(points) if compressed is None else None
     prepared = prepare(kernel, points, reference, weights.dtype, memory)
     if members is None:
-        return _Grouped(take(prepared, None), weights[None], None, reference, compressed)
-    counted = members >= 0
-    prepared, weights = take((prepared, weights), jnp.maximum(members, 0))
-    weights = jnp.where(jnp.expand_dims(counted, range(2, weights.ndim)), weights, 0)
-    return _Grouped(prepared, weights, counted.sum(1, dtype=jnp.int32), reference)
+        return _Grouped(take(prepared, None), weights[None], None, reference, compressed=compressed)
+    counted, members = members >= 0, jnp.maximum(members, 0)
+    weights = jnp.where(jnp.expand_dims(counted, range(2, weights.ndim + 1)), weights[members], 0)
+    grouped = _Grouped(prepared, weights, counted.sum(1, dtype=jnp.int32), reference)
+    return (
+        grouped._replace(members=members) if mesh_axes() else grouped._replace(points=take(prepared, members))
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
@@ -129,5 +158,7 @@ def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int
             scores = (votes if model.calibration is None else log_probabilities)(scores, groups)
         return unless_invalid(scores, X)
 
+    if mesh_axes() and len(X):
+        return score_some(X)
     bytes_per_row = 4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(stored_values(X).shape[1:]))
     return map_tiles(score_some, pad(X, max(len(X), 1)), max(memory // 2 // bytes_per_row, 1))[: len(X)]

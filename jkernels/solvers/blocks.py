@@ -8,6 +8,7 @@ from jax import lax
 
 from jkernels.arrays import Array, PyTree, first_where
 from jkernels.matrices.cache import sum_of_rows
+from jkernels.shards import by_rows, everywhere, gather, top_k
 from jkernels.solvers.columns import Columns
 from jkernels.solvers.plan import Plan
 from jkernels.solvers.problem import Dual, Iterate, extremes, middle
@@ -67,12 +68,12 @@ def ascend(
             if kept_gram is not None:
                 K = jnp.block([[K], [K[:, len(fresh) :].T, kept_gram]])
 
-        before, groups = beta[chosen], None if dual.groups is None else dual.groups[chosen]
-        lo, hi = (jnp.where(chosen < variables, bound[chosen], before) for bound in (dual.lo, dual.hi))
+        before, excess, groups, *bounds = gather((beta, excess, dual.groups, dual.lo, dual.hi), chosen)
+        lo, hi = (jnp.where(chosen < variables, bound, before) for bound in bounds)
         block = Block(
             K,
             jnp.diagonal(K),
-            excess[chosen],
+            excess,
             (lo - before).astype(K.dtype),
             (hi - before).astype(K.dtype),
             jnp.zeros_like(chosen) if groups is None else groups,
@@ -80,7 +81,7 @@ def ascend(
             # Under `vmap`, finished problems sit through the others' rounds.
             most_steps=jnp.where(keep_going(state), jnp.minimum(max_iter - state.steps, _MOST_STEPS), 0),
         )
-        move, steps = solve_block(block, len(dual.total), loop)
+        move, steps = everywhere(lambda block: solve_block(block, len(dual.total), loop), block)
         local = Dual(None, lo, hi, dual.total - dual.group_sums(beta), groups)
         after = _settle(local, before, move)
 
@@ -92,7 +93,8 @@ def ascend(
             staying = first_where(free)[: len(kept)]
             scratch = Scratch(chosen[staying], None if kept_gram is None else K[staying][:, staying], cache)
         beta, stalled = beta.at[chosen].set(after, mode="drop"), (after == before).all()
-        return Iterate(beta, gradient - change, state.steps + steps, state.rounds + 1, stalled, scratch)
+        beta, gradient = by_rows((beta, gradient - change))
+        return Iterate(beta, gradient, state.steps + steps, state.rounds + 1, stalled, scratch)
 
     return lax.while_loop(keep_going, one_round, state)
 
@@ -101,9 +103,9 @@ def _violators(dual: Dual, beta: Array, excess: Array, kept: Array) -> Array:
     """Outside `kept`, the variables that most want to rise, and those that most want to fall."""
     unable = jnp.finfo(excess.dtype).min
     rise = jnp.where(beta < dual.hi, excess, unable).at[kept].set(-jnp.inf)
-    rising = lax.top_k(rise, len(kept) // 2)[1]
+    rising = top_k(rise, len(kept) // 2)
     fall = jnp.where(beta > dual.lo, -excess, unable).at[jnp.concatenate([kept, rising])].set(-jnp.inf)
-    return jnp.concatenate([rising, lax.top_k(fall, len(kept) // 2)[1]])
+    return jnp.concatenate([rising, top_k(fall, len(kept) // 2)])
 
 
 def _settle(block: Dual, before: Array, move: Array) -> Array:

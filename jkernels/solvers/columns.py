@@ -6,12 +6,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jkernels.arrays import Array, first_where, length, take
+from jkernels.devices import mesh_axes
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.cache import ColumnCache, cached_product
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import tile
+from jkernels.shards import everywhere, gather
 from jkernels.solvers.plan import Plan
 from jkernels.solvers.problem import Dual
 
@@ -41,7 +43,10 @@ class Columns:
     def __init__(self, gram: Gram, subset: Subset | None, dual: Dual, plan: Plan) -> None:
         (self.kernel, self.data, self.compressed, parts), self.dual, self.plan = gram, dual, plan
         self.members = None if subset is None else subset.members.ravel()
-        self.examples = gram.data if subset is None else take(gram.data, self.members)
+        self.examples = gram.data if subset is None else gather(gram.data, self.members)
+        if mesh_axes() and dual.rows is not None:  # or each round would move a column between devices
+            self.members = self._rows(jnp.arange(len(dual.lo), dtype=jnp.int32))
+            self.examples, self.dual = gather(gram.data, self.members), dual._replace(rows=None)
         self.pieces = [(self.examples, 0)]  # each with the key of its first column
         if subset is not None and plan.shares_columns:
             parts = parts or [take(gram.data, members) for members in subset.members]
@@ -53,8 +58,8 @@ class Columns:
 
     def between(self, left: Array, right: Array) -> Array:
         """K[left, right]."""
-        rows, columns = (take(self.data, self._rows(variables)) for variables in (left, right))
-        return matrix(self.kernel, rows, columns, self.plan.memory)
+        rows, columns = (gather(self.data, self._rows(variables)) for variables in (left, right))
+        return everywhere(functools.partial(matrix, memory=self.plan.memory), self.kernel, rows, columns)
 
     def product(
         self, cache: ColumnCache | None, chosen: Array, weights: Array, lasting: Array
@@ -81,11 +86,11 @@ class Columns:
 
     def _recomputed(self, rows: Array, weights: Array) -> Array:
         order, count = first_where(weights != 0), (weights != 0).sum(dtype=jnp.int32)
-        used = take(self.data, rows[order])
+        used = gather(self.data, rows[order])
         return self.dual.by_variable(
             product(self.kernel, self.examples, used, weights[order], self.plan.memory, count)
         )
 
     def _rows(self, variables: Array) -> Array:
         rows = self.dual.rows_of(variables)
-        return rows if self.members is None else self.members[rows]
+        return rows if self.members is None else gather(self.members, rows)

@@ -26,6 +26,7 @@ from jkernels.arrays import (
 from jkernels.matrices.cache import ColumnCache, empty_cache, sum_of_rows
 from jkernels.matrices.prepared import Prepared
 from jkernels.progress import progress_bar
+from jkernels.shards import by_rows
 from jkernels.solvers import blocks, full
 from jkernels.solvers.columns import Columns, Gram, Subset
 from jkernels.solvers.plan import Plan, Shape, make_plan
@@ -34,6 +35,7 @@ from jkernels.solvers.report import FitInfo, Status
 from jkernels.threads import in_threads
 
 _SECONDS_PER_CALL = 0.25  # Ctrl-C takes effect between compiled calls
+_ROUNDS_IN_STEP = 16
 _FOREVER = np.int32(2**31 - 1)
 
 
@@ -110,14 +112,16 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, 
             while running:
                 started = time.perf_counter()
                 state, cache, solution = _advance(own, batch, state, cache, np.int32(rounds), plan)
-                info = (solution := to_host(solution)).info
+                info = to_host(jax.block_until_ready(solution.info))  # this wait hears Ctrl-C
                 running = ((info.status == Status.MAX_ITER) & (info.iterations < shared.max_iter)).any()
-                if running:
+                if running and jax.process_count() > 1:  # all must make the same calls, whatever their clocks
+                    rounds = _ROUNDS_IN_STEP
+                elif running:
                     rounds = max(
                         int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 16)), 1
                     )
                 else:
-                    solutions.append(solution)
+                    solutions.append(to_host(solution._replace(info=info)))
                 if not (many and running):
                     report(
                         min(next(solved), length(tasks)) if many else info.iterations.sum(),
@@ -213,6 +217,7 @@ def _rounds(
     def advance(dual: Dual, subset: Subset | None, state: Iterate) -> tuple[Iterate, Outcome]:
         nonlocal cache  # only a batch of one has a cache
         dual, first_round = cast_floats(dual, jnp.float64), state.rounds
+        dual = by_rows(dual._replace(total=None))._replace(total=dual.total)
 
         def keep_going(state: Iterate) -> Array:
             unfinished = (kkt_gap(dual, state.beta, state.gradient) > tol) & ~state.stalled

@@ -13,11 +13,13 @@ from jkernels.arrays import (
 from jkernels.checks import as_numbers, parameter, require_finite
 from jkernels.kernels.examples import read_examples
 from jkernels.matrices.sparsity import hold
+from jkernels.mesh import on_any_mesh
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
 from jkernels.solvers.stack import DualSolution, Settings, solve_one
 
 
+@on_any_mesh
 def solve_dual(
     k: Any,
     X: Any,

@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, any_in_batch, first_where, map_rows, split, take
+from jkernels.arrays import Array, PyTree, any_in_batch, first_where, map_rows, take
 from jkernels.derivatives import root_of, trusted_if, with_derivative_of
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
+from jkernels.shards import everywhere, gather, is_few
 from jkernels.solvers.driver import Outcome, Task
 from jkernels.solvers.linear import conjugate_gradients, solve_semidefinite
 from jkernels.solvers.problem import Dual
 
-_BAND = 512  # rows that are computed, or skipped, together
 _CAPACITIES = (320, 1280, 4096)  # free variables that a factorisation is compiled for
 
 
@@ -55,19 +56,7 @@ class _Face(NamedTuple):
 
     def times(self, beta: Array, rows: Array | None, columns: Array | None, memory: int) -> Array:
         """K @ beta on the first `rows`, from the first `columns`."""
-        bands = split(self.examples, _BAND)
-        height = bands.diagonal.shape[1]
-
-        def band(first: Array, examples: Prepared) -> Array:
-            compute = lambda: product(self.kernel, examples, self.examples, beta, memory, columns)
-            if rows is None:
-                return compute()
-            return lax.cond(
-                any_in_batch(first < rows), jax.checkpoint(compute), lambda: jnp.zeros(height, beta.dtype)
-            )
-
-        firsts = height * jnp.arange(len(bands.diagonal), dtype=jnp.int32)
-        return map_rows(lambda piece: band(*piece), (firsts, bands)).ravel()[: len(beta)]
+        return product(self.kernel, self.examples, self.examples, beta, memory, columns, rows)
 
 
 @functools.partial(jax.jit, static_argnames=("zeros_stay", "memory"))
@@ -112,7 +101,7 @@ def _face_of(
     linear, lo, hi, groups = take((dual.linear, dual.lo, dual.hi, dual.groups), order)
     face = _Face(
         kernel,
-        take(data, rows),
+        gather(data, rows),
         Dual(linear, lo, hi, dual.total, groups),
         free[order],
         at_hi=found[order] == hi,
@@ -149,10 +138,10 @@ def _solve_on_face(face: _Face, right: Array, memory: int) -> Array:
     scale = jnp.where(face.free, abs(face.examples.diagonal), 0).max()
 
     def directly(capacity: int) -> Array:
-        first = take(face.examples, slice(capacity))
+        first = gather(face.examples, np.arange(capacity, dtype=np.int32))
         members = (face.dual.membership() & face.free[None])[:, :capacity].astype(right.dtype)
         means = members / jnp.maximum(members.sum(1, keepdims=True), 1)
-        K = matrix(face.kernel, first, first, memory)
+        K = everywhere(lambda kernel, first: matrix(kernel, first, first, memory), face.kernel, first)
         for _ in range(2):  # rows, then columns
             K = jnp.where(face.free[:capacity, None], K - matmul(members.T, matmul(means, K)), 0).T
         return jnp.pad(solve_semidefinite(K, right[:capacity], scale), (0, size - capacity))
@@ -172,4 +161,5 @@ def _solve_on_face(face: _Face, right: Array, memory: int) -> Array:
         return lax.cond(too_many, lambda: smallest(capacities[1:]), lambda: directly(capacities[0]))
 
     capacities = sorted({size if size <= 1.5 * capacity else capacity for capacity in _CAPACITIES})
-    return face.centre(smallest([c for c in capacities if 4 * c * c * right.dtype.itemsize <= memory]))
+    affordable = lambda c: 4 * c * c * right.dtype.itemsize <= memory and (c <= 512 or is_few(c, size))
+    return face.centre(smallest(list(filter(affordable, capacities))))

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
-from jkernels.arrays import Array, is_eager, split
-from jkernels.devices import on_cpu
+from jkernels.arrays import Array, PyTree, is_eager, split
+from jkernels.devices import mesh_axes, mesh_size, on_cpu
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.prepared import Prepared, prepare
+from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
 from jkernels.progress import progress_bar
+from jkernels.shards import evenly, gather, over_shards
 from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
@@ -109,8 +109,8 @@ def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options
         unfinished = True
         with progress_bar(shown, "steps") as report:
             while unfinished:
-                state, unfinished = _step(system, state, options)
-                report(state.iterations, residual=abs(np.asarray(state.residual)).max())
+                state, unfinished, largest = _step(system, state, options)
+                report(state.iterations, residual=largest)
     else:
         multiply = functools.partial(system.multiply, memory=options.memory)
         state = conjugate_gradients(
@@ -122,13 +122,13 @@ def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options
 @_compiled
 def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_System, Conjugate]:
     rows, data = len(problem.X), problem.prepare(problem.X, options.memory)
-    row_bytes = rows * problem.dtype.itemsize
+    row_bytes = max(rows // mesh_size(), 1) * problem.dtype.itemsize
     rank = max(min(1024 if on_cpu() else 2048, rows // 4, options.memory // (4 * row_bytes)), ROUNDS)
     scales = jnp.sqrt(problem.weights)
     preconditioner = nystrom_preconditioner(
         problem.kernel, data, scales, problem.alpha, rank, options.memory // 4
     )
-    fits = (rows + 4 * rank) * row_bytes <= 0.9 * options.memory
+    fits = (rows + 4 * rank) * row_bytes <= 0.9 * options.memory and not mesh_axes()
     stored = matrix(problem.kernel, data, data, options.memory // 10) if fits else None
     sides = _scaled_sides(problem, right, options)
     units = abs(sides).max(0, keepdims=True)
@@ -137,10 +137,10 @@ def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_Syst
 
 
 @_compiled
-def _step(system: _System, state: Conjugate, options: Options) -> tuple[Conjugate, Array]:
+def _step(system: _System, state: Conjugate, options: Options) -> tuple[Conjugate, Array, Array]:
     state = state.step(functools.partial(system.multiply, memory=options.memory), system.preconditioner.apply)
     unfinished = state.unfinished(system.problem.tol, system.problem.max_iter)
-    return state, unfinished & ~_drowned(system, state)
+    return state, unfinished & ~_drowned(system, state), abs(state.residual).max()
 
 
 def _drowned(system: _System, state: Conjugate) -> Array:
@@ -179,25 +179,28 @@ def _eliminate(problem: Ridge, right: Array | None, solutions: Array, options: O
 @_compiled
 def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     """Sum the normal equations over bands of rows, holding only matrices of the centres' size."""
-    centers, memory = problem.prepare(problem.X[problem.centers], options.memory), options.memory
+    memory, reference = options.memory, sample_of(problem.X)
+    centers = problem.prepare(gather(problem.X, problem.centers), memory)
     count = len(centers.diagonal)
     height = max(min(memory // (32 * count), 2048 if on_cpu() else 65536), 1)
 
-    def add_band(
-        sums: tuple[Array, Array], band: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], None]:
-        rows, targets, scales = band
-        K = matrix(problem.kernel, problem.prepare(rows, memory), centers, memory)
-        features = scales[:, None] * jnp.pad(K, ((0, 0), (0, 1)), constant_values=float(options.intercept))
-        return (
-            sums[0] + matmul(features.T, features),
-            sums[1] + matmul(features.T, scales[:, None] * targets),
-        ), None
+    def sums(_: Any, rows: tuple[Array, ...], kernel: Kernel, centers: Prepared, reference: Array) -> PyTree:
+        def add_band(sums: PyTree, band: tuple[Array, Array, Array]) -> tuple[PyTree, None]:
+            X, targets, scales = band
+            K = matrix(kernel, prepare(kernel, X, reference, problem.dtype, memory), centers, memory)
+            features = scales[:, None] * jnp.pad(
+                K, ((0, 0), (0, 1)), constant_values=float(options.intercept)
+            )
+            terms = matmul(features.T, features), matmul(features.T, scales[:, None] * targets)
+            return jax.tree.map(jnp.add, sums, terms), None
 
+        start = tuple(jnp.zeros((count + 1, width), problem.dtype) for width in (count + 1, rows[1].shape[1]))
+        return lax.scan(add_band, start, (*split(rows[:2], height), split(rows[2], height, fill=0)))[0]
+
+    rows = *evenly((problem.X, problem.targets)), evenly(jnp.sqrt(problem.weights), 0)
+    normal, moments = over_shards(sums, rows, problem.kernel, centers, reference)
     penalty = jnp.pad(problem.alpha * matrix(problem.kernel, centers, centers, memory), (0, 1))
-    start = penalty, jnp.zeros((count + 1, problem.targets.shape[1]), problem.dtype)
-    bands = *split((problem.X, problem.targets), height), split(jnp.sqrt(problem.weights), height, fill=0)
-    normal, moments = lax.scan(add_band, start, bands)[0]
+    normal += penalty
     # Close centres make the equations singular; the shift is at the rounding of each of their two terms.
     shift = (
         2e-15 * jnp.trace(normal[:-1, :-1])

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from jkernels.arrays import ceil_div
-from jkernels.devices import is_recent_gpu, on_cpu
+from jkernels.devices import is_recent_gpu, mesh_axes, mesh_size, on_cpu
 from jkernels.matrices.budget import show_bytes
 from jkernels.matrices.cache import CHUNK
 from jkernels.solvers.steps import Loop
@@ -44,6 +44,8 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
         return Plan(True, True, shape.variables, 0, 1, 1, False, Loop.XLA, memory)
     block = _block_size(shape, memory)
     whole = block == shape.variables
+    if mesh_axes():
+        return Plan(False, whole, block, 0, 1, 1, True, _loop(shape, eager), memory)
     batch = 1 if on_cpu() else _batch_size(shape, block, memory)
     count = _workers(shape, block, memory) if eager else 1
     memory //= batch * count
@@ -71,6 +73,8 @@ def _loop(shape: Shape, eager: bool) -> Loop:
 
 def _block_size(shape: Shape, memory: int) -> int:
     affordable = 2 ** max(int(math.log2(memory / (8 * shape.itemsize))) // 2, 5)
+    if mesh_axes():  # every device holds the block, which should be no more than its own share
+        affordable = min(affordable, 2 ** max(int(math.log2(shape.variables / mesh_size())), 6))
     if not on_cpu():
         return min(shape.variables, 1024, affordable)
     least = 512 if shape.problems == 1 else 256  # pairs of classes have few support vectors for their size

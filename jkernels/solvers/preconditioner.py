@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jkernels.arrays import Array, take
+from jkernels.arrays import Array
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
+from jkernels.shards import gather, top_k
 from jkernels.solvers.linear import cholesky
 
 ROUNDS = 4
@@ -43,15 +44,18 @@ def nystrom_preconditioner(
     def add_landmarks(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         factor, unexplained = carry
         noise = jax.random.gumbel(jax.random.fold_in(jax.random.key(0), number), scales.shape, jnp.float32)
-        landmarks = lax.top_k(jnp.log(unexplained).astype(jnp.float32) + noise, width)[1]
+        landmarks = top_k(jnp.log(unexplained).astype(jnp.float32) + noise, width)
         columns = (
-            scales[:, None] * matrix(kernel, data, take(data, landmarks), memory) * scales[landmarks][None]
+            scales[:, None] * matrix(kernel, data, gather(data, landmarks), memory) * scales[landmarks][None]
         )
         columns = lax.fori_loop(
-            jnp.int32(0), number, lambda i, rest: rest - matmul(factor[i], factor[i][landmarks].T), columns
+            jnp.int32(0),
+            number,
+            lambda i, rest: rest - matmul(factor[i], gather(factor[i], landmarks).T),
+            columns,
         )
         jitter = 4 * width * eps * jnp.where(diagonal > 0, diagonal, 1)[landmarks]
-        new = matmul(columns, _inverse_factor(columns[landmarks], jitter).T)
+        new = matmul(columns, _inverse_factor(gather(columns, landmarks), jitter).T)
         new = jnp.where(jnp.isfinite(new), new, 0)  # a round that rounding ruins is only no help
         return factor.at[number].set(new), jnp.maximum(unexplained - (new**2).sum(1), 0)
 

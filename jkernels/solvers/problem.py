@@ -11,7 +11,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, take
+from jkernels.arrays import Array, PyTree
+from jkernels.shards import gather
 
 
 class Dual(NamedTuple):
@@ -36,10 +37,10 @@ class Dual(NamedTuple):
         return jnp.where(self.membership(), values[None], 0).sum(1)
 
     def rows_of(self, variables: Array) -> Array:
-        return variables if self.rows is None else self.rows[variables]
+        return variables if self.rows is None else gather(self.rows, variables)
 
     def by_variable(self, per_row: PyTree) -> PyTree:
-        return per_row if self.rows is None else take(per_row, self.rows)
+        return per_row if self.rows is None else gather(per_row, self.rows)
 
     def by_row(self, per_variable: Array, rows: int) -> Array:
         """The sum of each example's variables."""

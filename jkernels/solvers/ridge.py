@@ -10,6 +10,7 @@ from jax import lax
 
 from jkernels.arrays import Array, finite_rows, float32_parts, is_eager
 from jkernels.derivatives import in_float64
+from jkernels.devices import mesh_axes
 from jkernels.matrices.budget import show_bytes
 from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
@@ -17,6 +18,7 @@ from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import Method, differentiable
 
 MOST_DIRECT_ROWS = 2560
+_MOST_GATHERED_ROWS = 256  # from a mesh, for a direct solve
 MOST_UNPENALISED_ROWS = 5120
 _MOST_NOISE = 5e-3  # of a prediction, relative to the targets
 _MOST_NOISE_FOR_DERIVATIVES = 5e-4
@@ -49,7 +51,9 @@ def _choose(problem: Ridge, options: Options, unpenalised: bool) -> Method:
     size = len(problem.X if problem.centers is None else problem.centers)
     needed = (6 if unpenalised else 4) * 8 * size**2
     if problem.centers is None and not unpenalised:
-        direct = size <= MOST_DIRECT_ROWS and needed <= options.memory
+        direct = (
+            size <= (_MOST_GATHERED_ROWS if mesh_axes() else MOST_DIRECT_ROWS) and needed <= options.memory
+        )
         return Method(least_squares.by_cholesky if direct else least_squares.by_conjugate_gradients, direct)
     if problem.centers is None and size > MOST_UNPENALISED_ROWS:
         raise ValueError(f"alpha=0 takes at most {MOST_UNPENALISED_ROWS:,} rows. Use a small positive alpha.")

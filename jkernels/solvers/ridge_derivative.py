@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jkernels.arrays import Array
 from jkernels.derivatives import in_float64, root_of, trusted_if, without_derivative
 from jkernels.matrices.products import product
+from jkernels.shards import gather
 from jkernels.solvers.least_squares import Options, Ridge, Solved, by_eigenvalues
 
 
@@ -47,7 +48,7 @@ def _exact_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:
 
 def _nystrom_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:
     data, centers = (
-        problem.prepare(rows, options.memory) for rows in (problem.X, problem.X[problem.centers])
+        problem.prepare(rows, options.memory) for rows in (problem.X, gather(problem.X, problem.centers))
     )
     times = functools.partial(product, problem.kernel, memory=options.memory)
     coef, intercept = unknowns[:-1], unknowns[-1:]

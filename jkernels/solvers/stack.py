@@ -15,6 +15,7 @@ from jkernels.arrays import (
     is_traced,
     namespace,
     pad,
+    to_host,
 )
 from jkernels.checks import POSITIVE, iteration_cap, one_of, parameter
 from jkernels.devices import on_cpu
@@ -140,8 +141,9 @@ def _attempt(
 
 def _noise(data: Prepared, tasks: Task, beta: Array) -> Array:
     """For each problem, about how far the kernel's rounding moves a typical row's decision."""
-    xp = namespace(data.diagonal, tasks, beta)
-    sizes = abs(xp.asarray(data.diagonal))
+    diagonal = data.diagonal if is_traced(data) else to_host(data.diagonal)
+    xp = namespace(diagonal, tasks, beta)
+    sizes = abs(xp.asarray(diagonal))
     rows = tasks.dual.rows if tasks.subset is None else tasks.subset.members.reshape(len(beta), -1)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = xp.sqrt((beta**2 * (sizes[None] if rows is None else sizes[rows])).sum(1))
