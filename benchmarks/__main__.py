@@ -6,17 +6,20 @@ from pathlib import Path
 
 from benchmarks import data, peers, report
 from benchmarks.options import Options, UsageError, select
-from benchmarks.suites import answers, gradients, gram, interfaces, learners, svm, tuning
+from benchmarks.suites import answers, gpu, gradients, gram, growth, interfaces, learners, svm, sweep, tuning
 from benchmarks.timing import SLOW
 
 SUITES = {
     "svm": svm,
     "answers": answers,
+    "sweep": sweep,
     "gram": gram,
     "learners": learners,
     "gradients": gradients,
     "tuning": tuning,
     "interfaces": interfaces,
+    "growth": growth,
+    "gpu": gpu,
 }
 
 

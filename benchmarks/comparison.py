@@ -88,7 +88,8 @@ def _print_row(case: str, library: str, contest: Contest, result: Result | None,
     if result is None:
         report.row(case, library, "failed")
         return
-    times = f"{result.fit.first:.3g}", report.seconds(result.fit), report.seconds(result.predict)
+    compiling = f" ({result.fit.compiling:.2g} compiling)" if result.fit.compiling else ""
+    times = f"{result.fit.first:.3g}{compiling}", report.seconds(result.fit), report.seconds(result.predict)
     outcome = contest.describe(contest.problem, result)
     report.row(case, library, *times, report.mebibytes(result.memory), outcome, *map(report.ratio, speedup))
 

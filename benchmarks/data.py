@@ -169,4 +169,6 @@ DATA_SETS = {
     "synth-sparse": DataSet(_indicators, None, gamma=0.05),
     "synth-regression": DataSet(partial(_waves, 8_000, 8, regression=True), None, gamma=0.3),
     "synth500k": DataSet(partial(_waves, 500_000, 54), None, gamma=1 / 54),
+    "synth1m": DataSet(partial(_waves, 1_000_000, 10), None, gamma=0.1),
+    "synth1m-regression": DataSet(partial(_waves, 1_000_000, 10, regression=True), None, gamma=0.1),
 }

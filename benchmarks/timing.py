@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import jax
 
 SLOW = 5  # seconds; noise matters little in a longer run, so it is not repeated
+BRIEF = 0.2  # a quick call is repeated until this long has passed
 
 
 class Timing(NamedTuple):
     first: float
     warm: float | None  # the best repeat, if there was one
+    compiling: float  # within the first call
 
     @property
     def best(self) -> float:
@@ -43,6 +45,6 @@ def repeat(call: Callable[[], Any], first: Run, repeats: int) -> Timing:
     """Compiling does not count towards SLOW, or a quick fit that compiles slowly would have no warm time."""
     times: list[float] = []
     latest = first.seconds - first.compiling
-    while len(times) < repeats and latest <= SLOW:
+    while repeats and (len(times) < repeats or sum(times) < BRIEF) and latest <= SLOW:
         times.append(latest := run_once(call).seconds)
-    return Timing(first.seconds, min(times, default=None))
+    return Timing(first.seconds, min(times, default=None), first.compiling)

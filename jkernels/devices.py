@@ -1,4 +1,7 @@
-"""What the default device is, and how many share the work, for choices that affect speed alone."""
+"""What the default device is, and how many share the work."""
+
+import math
+import os
 
 import jax
 
@@ -16,6 +19,12 @@ def is_recent_gpu() -> bool:
     """Whether this is an NVIDIA GPU of the Ampere generation or later, with bfloat16 and Pallas."""
     major = getattr(jax.devices(platform())[0], "compute_capability", "").split(".")[0]
     return major.isdigit() and int(major) >= 8
+
+
+def device_memory() -> float:
+    if statistics := jax.local_devices(backend=platform())[0].memory_stats():
+        return statistics["bytes_limit"]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
 def mesh_axes() -> tuple[str, ...]:

@@ -31,6 +31,7 @@ class Model(Record):
     remainders: Array | None = None
     calibration: Array | None = None  # a slope and an offset for each pair's log-odds
     feature_names: tuple[str, ...] | None = static(default=None)  # the columns of a data frame
+    point_remainders: Array | None = None  # the further digits of points that float32 would blur
 
     @property
     def classes(self) -> Array | None:

@@ -1,8 +1,10 @@
 """Evaluating a model on new rows."""
 
+import contextlib
 import weakref
 from typing import Any
 
+import jax
 import numpy as np
 
 from jkernels.arrays import Array, as_numpy, is_eager, is_sharded, is_traced, namespace, to_device
@@ -82,7 +84,8 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
         batches = (X[start : start + step].toarray() for start in range(0, max(X.shape[0], 1), step))
         pieces = [scores_of(model, batch, pairwise, memory) for batch in batches]
         return namespace(pieces).concatenate(pieces)
-    examples = read_queries(model.kernel, in_order(X, model.feature_names), model.points, model.origin)
+    wide = getattr(model, "point_remainders", None) is not None and is_eager(model)
+    examples = read_queries(model.kernel, in_order(X, model.feature_names), model.points, model.origin, wide)
     kernel, (X,) = examples.kernel, examples.sets
     scorer: Any = neighbors if isinstance(model, Neighbors) else expansions
     if not is_eager(model, X):
@@ -94,7 +97,8 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
     arranged = remembered[key]
     threads = 1 if mesh_axes() else scorer.threads_for(arranged)
     score = lambda batch: scorer.score(kernel, arranged, batch, pairwise, memory // threads)
-    scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
+    with jax.enable_x64() if examples.is_wide else contextlib.nullcontext():
+        scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
     if (undefined := as_numpy(namespace(scores).isnan(scores))).any():
         row = np.argwhere(undefined)[0, 0]
         raise ValueError(

@@ -144,3 +144,18 @@ def test_a_function_may_use_a_loop_or_a_random_key():
 def test_unusable_functions_are_explained(k, error, cause):
     with pytest.raises(error, match=cause):
         jk.gram(k, X)
+
+
+@pytest.mark.parametrize("mode", ["jvp", "vjp"])
+def test_a_derivative_rule_follows_its_closure(mode):
+    def kernel_with(factor):
+        same = (jax.custom_jvp if mode == "jvp" else jax.custom_vjp)(lambda value: value)
+        if mode == "jvp":
+            same.defjvps(lambda tangent, *_: factor * tangent)
+        else:
+            same.defvjp(lambda value: (value, None), lambda _, cotangent: (factor * cotangent,))
+        return lambda x, z: same(x @ z)
+
+    one = np.ones((1, 1), np.float32)
+    slopes = [jax.grad(lambda X, f=f: jk.gram(kernel_with(f), X, one).sum())(one) for f in (2.0, 3.0)]
+    close(np.ravel(slopes), [2, 3])

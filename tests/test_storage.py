@@ -214,7 +214,7 @@ def test_what_cannot_be_saved_is_named(path, classifier):
         (lambda path: path.write_bytes(b""), "not a model"),
         (lambda path: zipfile.ZipFile(path, "w").close(), "not a model"),
         (lambda path: edit_header(path, lambda header: header | {"format": "other"}), "not a model"),
-        (lambda path: edit_header(path, lambda header: header | {"version": 2}), "format 2.*Upgrade"),
+        (lambda path: edit_header(path, lambda header: header | {"version": 3}), "format 3.*Upgrade"),
         (lambda path: edit_header(path, lambda header: header | {"model": {"type": "new"}}), "new.*Upgrade"),
     ],
 )

@@ -33,7 +33,7 @@ def test_matches_libsvm_and_reports_the_true_gap(solver, rows, C):
 
 def test_a_large_C_leaves_the_gap_true():
     X, y = blobs(640)
-    K = np.asarray(jk.gram(jk.rbf(0.05), X), np.float64)
+    K = gaussian(0.05, X)
     model = jk.fit_svm(jk.rbf(0.05), X, y, C=10_000)
     beta = coefficients(model, len(X))
     assert model.info.converged and abs(beta.sum()) < 5e-3

@@ -21,7 +21,9 @@ def run(cases: list[str], options: Options) -> bool:
     ratios = []
     for case in cases:
         problem = load(case, options)
-        alone, both = (measure(partial(_setup, grad), problem, options.repeats) for grad in (False, True))
+        alone, both = (
+            measure(partial(validation_loss, grad), problem, options.repeats) for grad in (False, True)
+        )
         if alone is None or both is None:
             report.row(case, "failed")
             continue
@@ -35,7 +37,7 @@ def run(cases: list[str], options: Options) -> bool:
     return len(ratios) == len(cases)
 
 
-def _setup(grad: bool, problem: Problem) -> Work:
+def validation_loss(grad: bool, problem: Problem) -> Work:
     def loss(gamma: jax.Array, X: jax.Array, y: jax.Array, X_val: jax.Array, y_val: jax.Array) -> jax.Array:
         model = jk.fit_svm(jk.rbf(gamma), X, y, C=problem.C)
         return jax.nn.softplus(-y_val * jk.decision_function(model, X_val)).mean()

@@ -7,7 +7,7 @@ from benchmarks.comparison import Contest, compare
 from benchmarks.data import Problem, load
 from benchmarks.options import Options
 
-CASES = ["magic", "adult", "web", "fashion2-20k", "letter", "satimage"]
+CASES = ["magic", "adult", "web", "letter", "satimage", "fashion"]
 BUNDLED = ["cancer", "digits", "synth", "synth-sparse"]
 
 

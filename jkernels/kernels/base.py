@@ -51,7 +51,7 @@ class Kernel(Record):
 
     @property
     def has_fixed_precision(self) -> bool:
-        """Whether some part, being stored or traced already, would gain no digits from float64."""
+        """Whether some part, such as a stored matrix, would gain no digits from float64."""
         return any(part.has_fixed_precision for part in self.parts().values())
 
     def in_range(self) -> Array:

@@ -19,7 +19,7 @@ class Custom(Kernel):
 
     @property
     def has_fixed_precision(self) -> bool:
-        return True
+        return self.function.has_fixed_precision
 
     def inputs(self, example: jax.ShapeDtypeStruct, dtype: Any) -> list[jax.ShapeDtypeStruct]:
         return [jax.ShapeDtypeStruct((), dtype)]
@@ -34,7 +34,7 @@ class Custom(Kernel):
         return self.replace(function=function)
 
     def profile(self, statistic: Array) -> Array:
-        return self.function(statistic).astype(statistic.dtype)
+        return self.function(statistic.dtype, statistic).astype(statistic.dtype)
 
     def __repr__(self) -> str:
         options = (f", {name}={value}" for name, value in self.fields().items() if name != "function")
@@ -52,7 +52,7 @@ class Pairwise(Custom):
         return [example, example]
 
     def evaluate(self, pair: Pair) -> Array:
-        return pair.apply(lambda x, z: self.function(x, z).astype(pair.dtype))
+        return pair.apply(lambda x, z: self.function(pair.dtype, x, z).astype(pair.dtype))
 
 
 def kernel(f: Callable[..., Any], /, **params: Any) -> Kernel:

@@ -11,6 +11,7 @@ from jkernels.arrays import (
     Array,
     cast_floats,
     float_dtype,
+    is_eager,
     is_float,
     is_sharded,
     is_traced,
@@ -24,11 +25,15 @@ from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.pair import Pair
+from jkernels.kernels.rounding import rounded_if_harmless, rounding_shows
 from jkernels.sparse import SparseRows
 
 
 class Examples(NamedTuple):
-    """A kernel bound to one or more sets of examples, from which `origin` has been removed."""
+    """A kernel bound to one or more sets of examples, from which `origin` has been removed.
+
+    A set is wider than the working type, that of `origin`, only if the reader asked for every digit.
+    """
 
     kernel: Kernel
     sets: list[Array]
@@ -38,30 +43,48 @@ class Examples(NamedTuple):
     def dtype(self) -> np.dtype:
         return self.origin.dtype
 
+    @property
+    def is_wide(self) -> bool:
+        return self.sets[0].dtype == np.float64 != self.dtype
 
-def read_examples(k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, **sets: Any) -> Examples:
-    """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect."""
+    def narrowed(self) -> "Examples":
+        """In the working type, for a computation that cannot widen."""
+        return self._replace(sets=rounded_if_harmless(self.kernel, self.sets)) if self.is_wide else self
+
+
+def read_examples(
+    k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, may_widen: bool = False, **sets: Any
+) -> Examples:
+    """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect.
+
+    With `may_widen`, sets whose rounding to float32 would show come back in float64.
+    """
     kernel = as_kernel(k)
     names = column_names(next(iter(sets.values())))
     arrays = [read_rows(kernel, name, in_order(rows, names)) for name, rows in sets.items()]
-    return _convert(kernel, arrays, tolerated)
+    return _convert(kernel, arrays, tolerated, may_widen)
 
 
 def read_pair(k: Any, x: Any, z: Any) -> tuple[Kernel, Pair]:
     arrays = [as_numbers("x", x)[None], as_numbers("z", z)[None]]
-    kernel, (xs, zs), origin = _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING)
+    examples = _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING, may_widen=True)
+    kernel, (xs, zs), origin = examples
+    if examples.is_wide and kernel.shift is Shift.CHANGES_NOTHING:  # only their difference matters
+        xs, zs = xs - zs, np.zeros_like(zs)
+    xs, zs = cast_floats((xs, zs), origin.dtype)
     return kernel, Pair(jnp.asarray(xs[0]), jnp.asarray(zs[0]), origin.dtype)
 
 
-def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array) -> Examples:
-    """New rows for a model with these points and this origin."""
-    X = read_rows(kernel, "X", X)
+def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array, wide: bool = False) -> Examples:
+    """New rows for a model with these points and this origin. If `wide`, concrete ones keep every digit."""
+    X = given = read_rows(kernel, "X", X)
     origin = (
         origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
     )
     if kernel.keeps_integers and is_float(points):
         X = X.astype(origin.dtype)
-    return convert(kernel, [X], origin)
+    examples = convert(kernel, [X], origin)
+    return _widened(examples, [given]) if wide and is_eager(X, origin) and namespace(X) is np else examples
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
@@ -98,7 +121,7 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
     return Examples(cast_floats(bound, origin.dtype), sets, origin)
 
 
-def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Examples:
+def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, may_widen: bool) -> Examples:
     origin = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
     shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
     if shiftable and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
@@ -106,7 +129,17 @@ def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Examples:
         known = [array for array in arrays if namespace(array) is np and len(array)]
         origin = _lossless_origin(known or arrays[:1], origin.dtype)
         origin = origin if is_traced(origin) else to_host(origin)
-    return convert(kernel, arrays, origin)
+    examples = convert(kernel, arrays, origin)
+    if namespace(arrays) is jnp or not rounding_shows(examples.kernel, arrays, examples.sets):
+        return examples
+    wide = _widened(examples, arrays)
+    return wide if may_widen and not examples.kernel.has_fixed_precision else wide.narrowed()
+
+
+def _widened(examples: Examples, arrays: list[np.ndarray]) -> Examples:
+    return examples._replace(
+        sets=[array.astype(np.float64) - np.asarray(examples.origin) for array in arrays]
+    )
 
 
 def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:

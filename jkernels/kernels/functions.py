@@ -11,10 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
 from jkernels.arrays import Array, cast_floats, is_float, is_traced
 from jkernels.kernels.base import show
+from jkernels.kernels.widening import can_widen, run_widened
 from jkernels.records import Record, static
 
 
@@ -90,17 +91,25 @@ class Function(Record):
             captured = self.captured
         jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values
         kept = None if is_traced(closed.consts) else source  # jit's caches would keep the tracers alive
-        return Function(Code(code.name, kept, code.options, jaxpr, _content(jaxpr)), self.params, captured)
+        content = _content(jaxpr), _rules(closed)
+        return Function(Code(code.name, kept, code.options, jaxpr, content), self.params, captured)
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
         assert self.code.jaxpr is not None
         return jax.ShapeDtypeStruct(*_types(self.code.jaxpr.outvars)[0])
 
-    def __call__(self, *inputs: Array) -> Array:
+    @property
+    def has_fixed_precision(self) -> bool:
+        return self.code.jaxpr is None or not can_widen(self.code.jaxpr)
+
+    def __call__(self, dtype: Any, *inputs: Array) -> Array:
+        """The result, computed in `dtype` if that is wider than the program and the program allows it."""
         jaxpr = self.code.jaxpr
         assert jaxpr is not None
         values = (*self.captured, *inputs, *jax.tree.leaves(self.params))
+        if dtype == np.float64 and self.result.dtype == np.float32 and not self.has_fixed_precision:
+            return run_widened(jaxpr, *values)[0]
         types = _types((*jaxpr.constvars, *jaxpr.invars))
         typed = [jnp.asarray(value, dtype) for value, (_, dtype) in zip(values, types, strict=True)]
         constants = len(jaxpr.constvars)
@@ -114,6 +123,35 @@ class Function(Record):
 
 def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:
     return [(variable.aval.shape, variable.aval.dtype) for variable in variables]
+
+
+def _rules(closed: ClosedJaxpr) -> Hashable:
+    """The content of a program's custom derivative rules, which only tracing its gradient reveals."""
+    if not _has_rules(closed.jaxpr):
+        return None
+
+    def total(constants: list[Array], inputs: list[Array]) -> Array:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)[0].astype(float).sum()
+
+    shapes = [
+        [jax.ShapeDtypeStruct(*each) for each in _types(part)]
+        for part in (closed.jaxpr.constvars, closed.jaxpr.invars)
+    ]
+    try:
+        return _content(jax.make_jaxpr(jax.grad(total, (0, 1), allow_int=True))(*shapes))
+    except (
+        TypeError,
+        ValueError,
+        NotImplementedError,
+    ):  # it has no gradient, which is no fault until one is asked for
+        return None
+
+
+def _has_rules(jaxpr: Jaxpr) -> bool:
+    return any(
+        step.primitive.name.startswith("custom_") or any(map(_has_rules, jaxprs_in_params(step.params)))
+        for step in jaxpr.eqns
+    )
 
 
 def _content(value: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """Kernels on transformed examples."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ class Warp(Transformed):
         return Warp(self.kernel.bind(function.result, dtype), function)
 
     def evaluate(self, pair: Pair) -> Array:
-        return pair.mapped(self.function, self.kernel)
+        return pair.mapped(functools.partial(self.function, pair.dtype), self.kernel)
 
     def __repr__(self) -> str:
         return f"warp({self.kernel}, {self.function})"

@@ -32,7 +32,7 @@ def fit_one_class(
 
     The decision is positive inside the region, where `predict` gives +1; outside it gives −1.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory, may_widen=True)
     training, nu = training.number("nu", nu, FRACTION)
     weights = training.weights
     zeros = np.zeros(training.rows, weights.dtype)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, finite_rows, is_traced, namespace
+from jkernels.arrays import Array, bucket, finite_rows, is_traced, namespace, pad
 from jkernels.checks import iteration_cap
 from jkernels.derivatives import in_float64
 from jkernels.frames import in_order
@@ -18,9 +18,9 @@ from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import undefined
-from jkernels.matrices.prepared import prepare
+from jkernels.matrices.prepared import prepare, sample_of
 from jkernels.model import Model, class_pairs
-from jkernels.prediction import decision_function
+from jkernels.prediction import scores_of
 from jkernels.solvers.mistakes import Course, Progress, train
 from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
 from jkernels.sparse import SparseRows
@@ -74,20 +74,16 @@ def fit_perceptron(
         examples = read_queries(init.kernel, in_order(X, init.feature_names), init.points, init.origin)
         training = training._replace(examples=examples, feature_names=init.feature_names)
         labels = encode(y, training.rows, init.classes)
-        decisions = decision_function(init, X, pairwise=True, memory=memory).reshape(training.rows, -1)
+        decisions = scores_of(init, X, True, memory).reshape(training.rows, -1)
         offsets = init.intercept
 
     kernel, (X,), origin = training.examples
     memory, max_epochs = read_memory(memory), iteration_cap("max_epochs", max_epochs)
-    data = prepare(kernel, X, X, origin.dtype, memory)
+    size = bucket(len(X))
+    data = prepare(kernel, pad(X, size), sample_of(pad(X, size)), origin.dtype, memory)
+    codes, rates, decisions = pad((labels.codes, eta * training.weights, decisions), size, 0)
     course = Course(
-        kernel,
-        data,
-        labels.codes,
-        eta * training.weights,
-        np.float32(fit_intercept),
-        key,
-        np.int32(max_epochs),
+        kernel, data, codes, rates, np.float32(fit_intercept), key, np.int32(max_epochs), np.int32(len(X))
     )
     valid = training.valid & labels.valid & finite_rows(X).all()
     learn = functools.partial(_learn, labels.count, bool(average), memory, progress)
@@ -100,6 +96,7 @@ def fit_perceptron(
             warn_unconverged(
                 f"The perceptron still made mistakes in pass {max_epochs}. Raise max_epochs, or use fit_svm."
             )
+    weights = weights[: len(X)]
     fields = {"intercept": offsets + intercept, "info": info, "task": "classify", "labels": labels.classes}
     if init is not None:
         return _continued(init, training, labels, weights, fields)
@@ -143,7 +140,7 @@ def _start(course: Course, decisions: Array, classes: int) -> tuple[Course, Arra
 
 @functools.partial(jax.jit, static_argnames="average")
 def _finish(course: Course, state: Progress, valid: Array, average: bool) -> tuple[Array, Array, FitInfo]:
-    rows, classes = state.alphas.shape
+    rows, classes = course.rows.astype(float), state.alphas.shape[1]
     alphas = state.alphas - state.delays / (rows * state.epochs.astype(float)) if average else state.alphas
     valid &= jnp.isfinite(state.margins).all()
     weights = jnp.where(valid, _signs(course.codes, classes) * alphas, jnp.nan)

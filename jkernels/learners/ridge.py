@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take, to_device, to_host
+from jkernels.arrays import Array, bucket, is_eager, is_traced, namespace, pad, take, to_device, to_host
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.learners.training import read_targets, read_training
+from jkernels.learners.training import narrowed_points, read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.mesh import on_any_mesh
@@ -48,12 +48,13 @@ def fit_ridge(
         memory: The working memory, in bytes.
         progress: Show a bar with the residual, on an eager fit by conjugate gradients.
     """
-    training = read_training(
-        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING, memory
-    )
+    tolerated = Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
+    training = read_training(k, X, sample_weight, tolerated, memory, may_widen=True)
     training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
     training, y, offset = read_targets(training, y, centred=fit_intercept)
-    kernel, (X,), origin = training.examples
+    kernel, (X,), origin = (
+        training.examples if is_eager(training, alpha, y, key) else training.examples.narrowed()
+    )
     dtype, single = origin.dtype, origin.dtype == np.float32
     centers = None if centers is None else _centers(centers, len(X), key)
     valid = (
@@ -76,7 +77,11 @@ def fit_ridge(
     )
     eps = float(np.finfo(dtype if kernel.has_fixed_precision else np.float64).eps)
     options = Options(
-        bool(fit_intercept), read_memory(memory), eps, jitter=1e-6 if single else 1e-12, progress=progress
+        bool(fit_intercept),
+        read_memory(memory),
+        eps,
+        jitter=1e-6 if single and not is_eager(problem) else 0.0,
+        progress=progress,
     )
     solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
     unknowns, remainders, info, _ = solution if is_traced(solution) else to_host(solution)
@@ -91,6 +96,7 @@ def fit_ridge(
         points = take(X, support)
     else:
         points = X if centers is None else gather(to_device(X), centers)
+    points, point_remainders = narrowed_points(points, dtype)
     return to_device(
         Model(
             kernel,
@@ -102,6 +108,7 @@ def fit_ridge(
             info,
             "regress",
             remainders=remainders,
+            point_remainders=point_remainders,
             feature_names=training.feature_names,
         )
     )

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_traced, namespace, pad
+from jkernels.arrays import Array, is_traced, namespace
 from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
-from jkernels.labels import Labels, class_weights, encode, require_two_classes
-from jkernels.learners.training import Training, class_members, read_training, sparse_model, weights_by_row
+from jkernels.labels import class_weights, encode, require_two_classes
+from jkernels.learners.one_vs_one import Fit, each_pair
+from jkernels.learners.training import (
+    box_sizes,
+    read_training,
+    sparse_model,
+    weights_by_row,
+)
 from jkernels.mesh import on_any_mesh
-from jkernels.model import Model, class_pairs
-from jkernels.solvers.columns import Subset
-from jkernels.solvers.driver import Task
+from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status
-from jkernels.solvers.stack import DualSolution, Settings, solve_many, solve_one
+from jkernels.solvers.stack import DualSolution, Settings, solve_one
 
 
 @on_any_mesh
@@ -52,7 +56,7 @@ def fit_svm(
         memory: The working memory, in bytes.
         progress: Show a bar with the gap, on an eager fit.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, may_widen=True)
     if nu is None:
         training, C = training.number("C", 1.0 if C is None else C)
     elif C is None:
@@ -74,14 +78,11 @@ def fit_svm(
         solve = functools.partial(solve_one, training.examples)
         coef, intercept, info = form(solve, labels.codes == 1, weights, start, valid, settings)
     else:
-        coef, intercept, info = _each_pair(form, training, labels, weights, start, settings)
+        coef, intercept, info = each_pair(form, training, labels, weights, start, settings)
     codes = None if labels.count == 2 else labels.codes
     return sparse_model(
         training, coef, codes, intercept=intercept, info=info, task="classify", labels=labels.classes
     )
-
-
-_Fit = tuple[Array, Array, FitInfo]  # coefficients, intercepts and info, of one problem or of a stack
 
 
 def _signed_box(positive: Array, size: Array) -> tuple[Array, Array]:
@@ -97,12 +98,12 @@ def _c_form(
     start: Array,
     valid: Array,
     settings: Settings,
-) -> _Fit:
+) -> Fit:
     """In signed coefficients β = yα: maximise y·β − ½ βᵀKβ, with 0 ≤ α ≤ C w and Σβ = 0."""
     signs = namespace(positive).where(positive, 1, -1).astype(weights.dtype)
     total = np.zeros((*weights.shape[:-1], 1), weights.dtype)
     beta, multipliers, info = solve(
-        Dual(signs, *_signed_box(positive, C * weights), total), start, valid, settings
+        Dual(signs, *_signed_box(positive, box_sizes(C, weights)), total), start, valid, settings
     )
     return beta, multipliers[..., 0], info
 
@@ -115,7 +116,7 @@ def _nu_form(
     start: Array,
     valid: Array,
     settings: Settings,
-) -> _Fit:
+) -> Fit:
     """Minimise ½ βᵀKβ, with 0 ≤ α ≤ w and each class's Σα = ν Σw / 2; then scale the margin to 1."""
     lo, hi = _signed_box(positive, weights)
     xp = namespace(nu, lo)
@@ -160,41 +161,3 @@ def _nu_form(
     margin = margin * xp.where(wide, 1, np.nan).astype(margin.dtype)
     middle = xp.where(contested, multipliers.sum(-1) / 2, xp.sign((lo + hi).sum(-1)))
     return beta / margin[..., None], middle / margin, info
-
-
-def _each_pair(
-    form: Callable[..., _Fit],
-    training: Training,
-    labels: Labels,
-    weights: Array,
-    start: Array,
-    settings: Settings,
-) -> _Fit:
-    """Every class is padded to the same length, so that all pairs share one compiled solver."""
-    pairs, members = np.stack(class_pairs(labels.count), 1), class_members(labels.codes, labels.count)
-    members = pad(members.T, height := bucket(members.shape[1]), -1).T
-    real, rows = members[pairs] >= 0, members[pairs].clip(0)  # shape (pairs, 2, height)
-
-    def by_variable(values: Array, *columns: Array) -> Array:
-        xp = namespace(values, rows)
-        return xp.where(real, xp.asarray(values)[rows, *columns], 0).reshape(len(pairs), -1)
-
-    def solve(dual: Dual, start: Array, valid: Array, settings: Settings) -> DualSolution:
-        tasks = Task(dual, Subset(pairs, rows), start, namespace(valid).broadcast_to(valid, len(pairs)))
-        return solve_many(training.examples, tasks, labels.count, settings)
-
-    positive = np.broadcast_to(np.arange(2 * height) >= height, (len(pairs), 2 * height))
-    start = None if start is None else by_variable(start, pairs[:, ::-1, None])
-    beta, intercepts, info = form(solve, positive, by_variable(weights), start, training.valid, settings)
-    return _by_opponent(beta.reshape(rows.shape), pairs, members, training.rows), intercepts, info
-
-
-def _by_opponent(beta: Array, pairs: Array, members: Array, rows: int) -> Array:
-    """Each row's coefficient against each class, from each pair's coefficients."""
-    xp, classes = namespace(beta, members), len(members)
-    # Side s of pair p is entry 2p + s; one more, of zeros, stands for a class against itself.
-    sides = xp.concatenate([beta.reshape(2 * len(pairs), -1), xp.zeros_like(beta[0, :1])])
-    side_of = np.full((classes, classes), 2 * len(pairs), np.int32)
-    side_of[pairs, pairs[:, ::-1]] = np.arange(2 * len(pairs)).reshape(-1, 2)
-    by_member = sides[side_of].swapaxes(1, 2).reshape(-1, classes)
-    return by_member[namespace(members).argsort(members.ravel())[-rows:]]

@@ -7,7 +7,7 @@ import numpy as np
 from jkernels.arrays import namespace
 from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
 from jkernels.kernels.base import Shift
-from jkernels.learners.training import read_targets, read_training, sparse_model, weights_by_row
+from jkernels.learners.training import box_sizes, read_targets, read_training, sparse_model, weights_by_row
 from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
@@ -38,10 +38,10 @@ def fit_svr(
     """
     if epsilon is not None and nu is not None:
         raise ValueError("fit_svr takes epsilon or nu, not both: nu chooses the tube's width.")
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, may_widen=True)
     training, C = training.number("C", C)
     training, y, offset = read_targets(training, y, centred=True)
-    y, rows, box = one_per_row("y", y, training.rows), training.rows, C * training.weights
+    y, rows, box = one_per_row("y", y, training.rows), training.rows, box_sizes(C, training.weights)
     start = None if init is None else weights_by_row(init, rows, ())
     if nu is None:
         training, epsilon = training.number("epsilon", 0.1 if epsilon is None else epsilon, NON_NEGATIVE)

@@ -7,7 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, float32_parts, is_sharded, is_traced, namespace, to_device, to_host
+from jkernels.arrays import (
+    Array,
+    float32_parts,
+    is_sharded,
+    is_traced,
+    namespace,
+    to_device,
+    to_host,
+)
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -41,10 +49,15 @@ class Training(NamedTuple):
         return self._replace(valid=self.valid & RANGES[allowed](value)), value
 
 
+def box_sizes(C: Array, weights: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return _narrowed("C times a row's weight", C * weights, NON_NEGATIVE, weights.dtype)
+
+
 def read_training(
-    k: Any, X: Any, sample_weight: Any, tolerated: Shift, memory: int | None = None
+    k: Any, X: Any, sample_weight: Any, tolerated: Shift, memory: int | None = None, may_widen: bool = False
 ) -> Training:
-    examples = read_examples(k, tolerated, X=hold(k, memory, X)[0])
+    examples = read_examples(k, tolerated, may_widen, X=hold(k, memory, X)[0])
     if not (rows := len(examples.sets[0])):
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)
@@ -90,9 +103,10 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
     if not holds_all:
         support = support[used]
         X, weights, used, codes = jax.tree.map(lambda rows: rows[support], (X, weights, used, codes))
+    X, point_remainders = narrowed_points(X, origin.dtype)
     if weights.dtype != origin.dtype:  # the fit needed float64
         parts = float32_parts(weights)
-        weights, fields = parts[0], fields | {"remainders": parts[1:]}
+        weights, fields = parts[0], fields | {"remainders": parts[1:], "point_remainders": point_remainders}
     fields["intercept"] = fields["intercept"].astype(origin.dtype)
     if codes is not None:
         members = class_members(codes, weights.shape[1], used)
@@ -110,6 +124,14 @@ def sparse_model(training: Training, weights: Array, codes: Array | None = None,
             **fields,
         )
     )
+
+
+def narrowed_points(points: Array, dtype: np.dtype) -> tuple[Array, Array | None]:
+    """Points in the working type, and their further digits if they have any."""
+    if points.dtype != np.float64 or dtype == np.float64:
+        return points, None
+    parts = float32_parts(points)
+    return parts[0], parts[1:]
 
 
 def class_members(codes: Array, classes: int, used: Array = np.True_) -> Array:

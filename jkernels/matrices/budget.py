@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from jkernels.checks import whole_number
-from jkernels.devices import on_cpu
+from jkernels.devices import device_memory, mesh_size, on_cpu
 
 DEFAULT_MEMORY = 2 * 2**30
 SMALLEST_MEMORY = 2**16
@@ -12,6 +12,12 @@ SMALLEST_MEMORY = 2**16
 
 def read_memory(memory: Any) -> int:
     return DEFAULT_MEMORY if memory is None else whole_number("memory, in bytes,", memory, SMALLEST_MEMORY)
+
+
+def require_room(what: str, size: int, advice: str) -> None:
+    """Refuse at once what would only end in the system killing the process."""
+    if size > 2**30 and size > (room := device_memory() * mesh_size()):
+        raise ValueError(f"{what} takes {show_bytes(size)}, and the device has {show_bytes(room)}. {advice}")
 
 
 def scratch_bytes(memory: int) -> int:

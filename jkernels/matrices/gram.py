@@ -1,6 +1,8 @@
 """Gram matrices for users."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +11,10 @@ import numpy as np
 
 from jkernels.arrays import Array, is_sharded, is_traced, map_tiles
 from jkernels.checks import as_numbers, require_finite
+from jkernels.derivatives import precisely
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.examples import Examples, read_examples
-from jkernels.matrices.budget import read_memory
+from jkernels.matrices.budget import read_memory, require_room
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import matrix, product
@@ -30,34 +33,49 @@ _compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 @on_any_mesh
 def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     """The matrix of k(x, z) for each row x of X and z of Z, or of X again."""
-    kernel, sets, origin = _read(k, memory, X=X) if Z is None else _read(k, memory, X=X, Z=Z)
-    return _defined(kernel, unchecked_gram(kernel, sets, origin.dtype, read_memory(memory)))
+    examples = _read(k, memory, X=X) if Z is None else _read(k, memory, X=X, Z=Z)
+    shape = len(examples.sets[0]), len(examples.sets[-1])
+    advice = "Use gram_matvec, or a fit, which never hold it; or call gram on bands of rows."
+    require_room(
+        f"A Gram matrix of shape {shape}", math.prod(shape) * examples.sets[0].dtype.itemsize, advice
+    )
+    return _evaluate(unchecked_gram, examples, memory)
 
 
 def gram_diagonal(k: Any, X: Any, *, memory: int | None = None) -> Array:
     """k(x, x) for each row x of X."""
-    kernel, (X,), origin = _read(k, memory, X=X)
-    return _defined(kernel, _diagonal(kernel, stored_values(X), origin.dtype, read_memory(memory)))
+    return _evaluate(_diagonal, _read(k, memory, X=X), memory)
 
 
 @on_any_mesh
 def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) -> Array:
     """K(X, Z) @ V for a vector or a matrix V, without holding K, in the backward pass either."""
-    kernel, (X, Z), origin = _read(k, memory, X=X, Z=Z)
-    V = as_numbers("V", V)
+    examples, V = _read(k, memory, X=X, Z=Z), as_numbers("V", V)
+    Z = examples.sets[1]
     if V.ndim not in (1, 2) or len(V) != len(Z):
         raise ValueError(
             f"V must be a vector or a matrix with a row for each of Z's {len(Z)}, got {V.shape}."
         )
     require_finite("V", V)
-    V = V.astype(origin.dtype)
-    return _defined(kernel, _matvec(kernel, X, Z, V, origin.dtype, read_memory(memory)))
+    return _evaluate(_matvec, examples, memory, V.astype(examples.dtype))
 
 
 def _read(k: Any, memory: int | None, **sets: Any) -> Examples:
     return read_examples(
-        k, Shift.CHANGES_NOTHING, **dict(zip(sets, hold(k, memory, *sets.values()), strict=True))
+        k, Shift.CHANGES_NOTHING, True, **dict(zip(sets, hold(k, memory, *sets.values()), strict=True))
     )
+
+
+def _evaluate(
+    function: Callable[..., Array], examples: Examples, memory: int | None, *operands: Array
+) -> Array:
+    def run(dtype: Any, kernel: Kernel, *operands: Array) -> Array:
+        sets = examples.sets if dtype == np.float64 else examples._replace(kernel=kernel).narrowed().sets
+        return function(kernel, sets, *operands, dtype=dtype, memory=read_memory(memory))
+
+    inputs = examples.kernel, *operands
+    values = precisely(run, examples.dtype, *inputs) if examples.is_wide else run(examples.dtype, *inputs)
+    return _defined(examples.kernel, values)
 
 
 @_compiled
@@ -69,15 +87,16 @@ def unchecked_gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -
 
 
 @_compiled
-def _diagonal(kernel: Kernel, X: Array, dtype: Any, memory: int) -> Array:
-    if not len(X):
+def _diagonal(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
+    if not len(X := stored_values(sets[0])):
         return jnp.zeros(0, dtype)
     diagonal = functools.partial(kernel.diagonal, dtype=dtype)
     return map_tiles(jax.vmap(diagonal), X, max(memory // footprint(diagonal, X[0]), 1))
 
 
 @_compiled
-def _matvec(kernel: Kernel, X: Array, Z: Array, V: Array, dtype: Any, memory: int) -> Array:
+def _matvec(kernel: Kernel, sets: list[Array], V: Array, dtype: Any, memory: int) -> Array:
+    X, Z = sets
     if not len(X) or not len(Z):
         return jnp.zeros((len(X), *V.shape[1:]), dtype)
     rows, columns = (prepare(kernel, examples, Z, dtype, memory) for examples in (X, Z))

@@ -78,6 +78,7 @@ class _Precise(NamedTuple):
     """Points whose weights have more digits than float32."""
 
     points: Array
+    point_remainders: Array | None
     parts: Array
     members: Array | None
 
@@ -87,7 +88,10 @@ class _Precise(NamedTuple):
 
     def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
         def evaluate(dtype: Any, kernel: Kernel, X: Array, precise: _Precise) -> Array:
-            grouped = _group(kernel, precise.points, precise.parts.sum(0), precise.members, memory)
+            points = precise.points
+            if precise.point_remainders is not None:
+                points += precise.point_remainders.sum(1)
+            grouped = _group(kernel, points, precise.parts.sum(0), precise.members, memory)
             return grouped.margins(kernel, X, memory)
 
         return precisely(evaluate, self.parts.dtype, kernel, X, self)
@@ -107,21 +111,28 @@ def threads_for(model: Arranged) -> int:
 def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
     dtype, members = examples.dtype, model.members
     points, weights, remainders = arrays = model.points, model.weights, model.remainders
+    point_remainders = None if model.point_remainders is None else model.point_remainders.swapaxes(0, 1)
     if not is_traced(arrays, members):
         points = points if is_sharded(points) else to_host(points)
         weights, remainders, members = to_host((weights, remainders, members))
         size = bucket(len(points))
-        points, weights = pad(points, size), pad(weights, size, 0)
+        (points, point_remainders), weights = (
+            pad((points, to_host(point_remainders)), size),
+            pad(weights, size, 0),
+        )
         remainders = None if remainders is None else pad(remainders.swapaxes(0, 1), size, 0).swapaxes(0, 1)
         members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
-    points, weights = points.astype(examples.sets[0].dtype), weights.astype(dtype)
+    points, weights = (
+        points.astype(dtype if examples.is_wide else examples.sets[0].dtype),
+        weights.astype(dtype),
+    )
     if remainders is None:
         many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
         compressed = compress(points) if many and is_eager(model, examples) else None
         expansion = _group(examples.kernel, points, weights, members, memory, compressed)
     else:
         parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
-        expansion = to_device(_Precise(points, parts, members))
+        expansion = to_device(_Precise(points, point_remainders, parts, members))
     return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, map_tiles, pad, split
+from jkernels.arrays import Array, bucket, is_traced, map_tiles, pad, split, to_device, to_host
+from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.kernels.ranking import ranking
@@ -17,6 +18,8 @@ from jkernels.matrices.tiles import tile
 from jkernels.model import Neighbors, class_pairs
 from jkernels.scoring.classes import unless_invalid
 from jkernels.threads import workers
+
+_RUN = 32
 
 
 class Arranged(NamedTuple):
@@ -30,9 +33,11 @@ def threads_for(_: Arranged) -> int:
 
 
 def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:
-    points = model.points.astype(examples.sets[0].dtype)
+    arrays, size = (model.points, model.codes), bucket(len(model.points))
+    points, codes = arrays if is_traced(arrays) else to_host(arrays)
+    points = pad(points.astype(examples.sets[0].dtype), size)
     prepared = prepare(ranking(examples.kernel), points, points, examples.dtype, memory)
-    return Arranged(model.replace(points=points), prepared)
+    return Arranged(to_device(model.replace(points=points, codes=pad(codes, size, -1))), prepared)
 
 
 @functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
@@ -51,7 +56,7 @@ def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: 
             best: tuple[Array, Array], piece: tuple[Prepared, Array]
         ) -> tuple[tuple[Array, Array], Array]:
             nearness = jnp.where(piece[1][None] >= 0, -tile(rank, rows, piece[0], memory), -jnp.inf)
-            top, places = lax.top_k(nearness, min(count, len(piece[1])))
+            top, places = _largest(nearness, min(count, len(piece[1])))
             candidates = jnp.concatenate([best[1], piece[1][places]], 1)
             merged, places = lax.top_k(jnp.concatenate([best[0], top], 1), count)
             return (merged, jnp.take_along_axis(candidates, places, 1)), jnp.isnan(nearness).any(1)
@@ -67,3 +72,14 @@ def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: 
         return scores[:, 1] - scores[:, 0]
     first, second = class_pairs(classes)
     return scores[:, second] - scores[:, first] if pairwise else scores
+
+
+def _largest(values: Array, count: int) -> tuple[Array, Array]:
+    """`lax.top_k` of each row, which is slow on a CPU. They lie in the runs with the largest maxima."""
+    if values.shape[1] < 4 * _RUN * count or not on_cpu():
+        return lax.top_k(values, count)
+    padded = jnp.pad(values, ((0, 0), (0, -values.shape[1] % _RUN)), constant_values=-jnp.inf)
+    runs = padded.reshape(len(values), -1, _RUN)
+    best = jnp.sort(lax.top_k(runs.max(2), count)[1])  # in order, so that a tie goes to the earlier row
+    top, places = lax.top_k(jnp.take_along_axis(runs, best[..., None], 1).reshape(len(values), -1), count)
+    return top, jnp.take_along_axis(best, places // _RUN, 1) * _RUN + places % _RUN

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import block_diag, cho_solve
 
 from jkernels.arrays import Array, PyTree, is_eager, split
 from jkernels.devices import mesh_axes, mesh_size, on_cpu
@@ -19,8 +19,8 @@ from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
 from jkernels.progress import progress_bar
-from jkernels.shards import evenly, gather, over_shards
-from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients
+from jkernels.shards import evenly, everywhere, gather, over_shards
+from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients, inverse_factor
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
 
@@ -123,7 +123,9 @@ def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options
 def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_System, Conjugate]:
     rows, data = len(problem.X), problem.prepare(problem.X, options.memory)
     row_bytes = max(rows // mesh_size(), 1) * problem.dtype.itemsize
-    rank = max(min(1024 if on_cpu() else 2048, rows // 4, options.memory // (4 * row_bytes)), ROUNDS)
+    # A step costs rows², and the preconditioner rows · rank², so the best rank grows with the rows.
+    rank = min(max(1024 if on_cpu() else 2048, min(rows // 16, 4096)), rows // 4)
+    rank = max(min(rank, options.memory // (4 * row_bytes)), ROUNDS)
     scales = jnp.sqrt(problem.weights)
     preconditioner = nystrom_preconditioner(
         problem.kernel, data, scales, problem.alpha, rank, options.memory // 4
@@ -178,19 +180,31 @@ def _eliminate(problem: Ridge, right: Array | None, solutions: Array, options: O
 
 @_compiled
 def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
-    """Sum the normal equations over bands of rows, holding only matrices of the centres' size."""
+    """Sum the normal equations over bands of rows, holding only matrices of the centres' size.
+
+    They are in a basis that is orthonormal in feature space. In the centres' own, they would square the
+    condition number of the centres' Gram matrix.
+    """
     memory, reference = options.memory, sample_of(problem.X)
     centers = problem.prepare(gather(problem.X, problem.centers), memory)
     count = len(centers.diagonal)
     height = max(min(memory // (32 * count), 2048 if on_cpu() else 65536), 1)
 
-    def sums(_: Any, rows: tuple[Array, ...], kernel: Kernel, centers: Prepared, reference: Array) -> PyTree:
+    K = everywhere(lambda kernel, centers: matrix(kernel, centers, centers, memory), problem.kernel, centers)
+    # Close centres make K singular; the shift is at its rounding.
+    shift = max(4 * options.eps * count**0.5, options.jitter) * jnp.diagonal(K).max()
+    basis = block_diag(inverse_factor(K, shift + 1e-300).T, jnp.ones((1, 1), K.dtype))
+
+    def sums(
+        _: Any, rows: tuple[Array, ...], kernel: Kernel, centers: Prepared, reference: Array, basis: Array
+    ) -> PyTree:
         def add_band(sums: PyTree, band: tuple[Array, Array, Array]) -> tuple[PyTree, None]:
             X, targets, scales = band
             K = matrix(kernel, prepare(kernel, X, reference, problem.dtype, memory), centers, memory)
             features = scales[:, None] * jnp.pad(
                 K, ((0, 0), (0, 1)), constant_values=float(options.intercept)
             )
+            features = matmul(features, basis)
             terms = matmul(features.T, features), matmul(features.T, scales[:, None] * targets)
             return jax.tree.map(jnp.add, sums, terms), None
 
@@ -198,18 +212,13 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
         return lax.scan(add_band, start, (*split(rows[:2], height), split(rows[2], height, fill=0)))[0]
 
     rows = *evenly((problem.X, problem.targets)), evenly(jnp.sqrt(problem.weights), 0)
-    normal, moments = over_shards(sums, rows, problem.kernel, centers, reference)
-    penalty = jnp.pad(problem.alpha * matrix(problem.kernel, centers, centers, memory), (0, 1))
-    normal += penalty
-    # Close centres make the equations singular; the shift is at the rounding of each of their two terms.
-    shift = (
-        2e-15 * jnp.trace(normal[:-1, :-1])
-        + max(4 * options.eps * count**0.5, options.jitter) * jnp.diagonal(penalty).max()
-    )
-    diagonal = jnp.append(jnp.full(count, shift + 1e-300), float(not options.intercept))
-    return _solved(
-        cho_solve((cholesky(normal, diagonal), True), moments if right is None else right), centers
-    )
+    normal, moments = over_shards(sums, rows, problem.kernel, centers, reference, basis)
+    penalty = jnp.maximum(
+        problem.alpha, 2e-15 * jnp.diagonal(normal)[:-1].max() + 1e-300
+    )  # at least the rounding
+    factor = cholesky(normal, jnp.append(jnp.full(count, penalty), float(not options.intercept)))
+    solution = cho_solve((factor, True), moments if right is None else matmul(basis.T, right))
+    return _solved(matmul(basis, solution), centers)
 
 
 def _solved(unknowns: Array, data: Prepared) -> Solved:

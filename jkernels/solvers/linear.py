@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jkernels.arrays import Array
 from jkernels.matrices.tiles import matmul
@@ -17,6 +17,10 @@ def cholesky(A: Array, diagonal: Array = 0.0) -> Array:
     """The lower factor of A with `diagonal` added, or NaN if that is not positive definite."""
     shifted = jnp.where(jnp.eye(len(A), dtype=bool), A + jnp.broadcast_to(diagonal, len(A))[None], A)
     return lax.linalg.cholesky(shifted, symmetrize_input=False)
+
+
+def inverse_factor(A: Array, diagonal: Array) -> Array:
+    return solve_triangular(cholesky(A, diagonal), jnp.eye(len(A), dtype=A.dtype), lower=True)
 
 
 def solve_semidefinite(A: Array, right: Array, scale: Array) -> Array:

@@ -1,17 +1,22 @@
-"""The perceptron's passes. Margins are kept for all rows, so a pass jumps from mistake to mistake."""
+"""The perceptron: a pass jumps from mistake to mistake in a block of rows, then updates all margins."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, is_eager, take
+from jkernels.arrays import Array, ceil_div, first_where, is_eager, take, to_host
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
-from jkernels.matrices.tiles import tile
+from jkernels.matrices.products import matrix
+from jkernels.matrices.tiles import matmul
 from jkernels.progress import progress_bar
+
+_BLOCK = 512
+_CHUNK = 16  # mistakes whose columns are computed together
 
 
 class Course(NamedTuple):
@@ -22,6 +27,7 @@ class Course(NamedTuple):
     homogeneous: Array  # 1 with an intercept, else 0
     key: Array | None
     max_epochs: Array
+    rows: Array  # before the padding, which has a rate of 0
 
 
 class Progress(NamedTuple):
@@ -41,7 +47,9 @@ def train(course: Course, margins: Array, memory: int, progress: bool) -> Progre
     if not is_eager(course, margins):
         return lax.while_loop(unfinished, lambda state: _epoch(course, state, memory), state)
     with progress_bar(progress, "passes", int(course.max_epochs)) as report:
-        while unfinished(now := jax.device_get(state)):  # an epoch at a time, so that Ctrl-C is heard
+        while unfinished(
+            now := to_host(jax.block_until_ready(state))
+        ):  # an epoch at a time, so that Ctrl-C is heard
             state = _epoch(course, state, memory)
             report(now.epochs + 1)
     return state
@@ -49,38 +57,69 @@ def train(course: Course, margins: Array, memory: int, progress: bool) -> Progre
 
 @functools.partial(jax.jit, static_argnames="memory")
 def _epoch(course: Course, state: Progress, memory: int) -> Progress:
-    rows, classes = state.margins.shape
-    order = jnp.arange(rows, dtype=jnp.int32)
+    order = jnp.arange(len(course.codes), dtype=jnp.int32)
     if course.key is not None:
-        order = jax.random.permutation(jax.random.fold_in(course.key, state.epochs), order)
-    turns = jnp.zeros_like(order).at[order].set(jnp.arange(rows, dtype=jnp.int32))
-    own = course.codes[:, None] == jnp.arange(classes, dtype=jnp.int32)[None]
-    contested = ~own & (course.rates > 0)[:, None]
+        lots = jax.random.bits(jax.random.fold_in(course.key, state.epochs), order.shape, jnp.uint32)
+        order = lax.sort((order >= course.rows, lots, order), num_keys=2)[-1]
+    blocks = order.reshape(-1, math.gcd(len(order), _BLOCK))
+
+    def entries(rows: Prepared, columns: Array) -> Array:
+        K = matrix(course.kernel, rows, take(course.data, columns), memory)
+        return K.astype(course.rates.dtype) + course.homogeneous
+
+    def visit(number: Array, state: Progress) -> Progress:
+        block = blocks[number]
+        codes, rates, margins = take((course.codes, course.rates, state.margins), block)
+        rates = jnp.where(_one_hot(codes, margins.shape[1]), 0, rates[:, None])
+        updates = lax.cond(
+            ((margins <= 0) & (rates > 0)).any(),
+            lambda: _corrections(entries(take(course.data, block), block), codes, rates, margins),
+            lambda: jnp.zeros_like(margins),
+        )
+        wrong = updates.any(1)
+        chunks = first_where(wrong).reshape(-1, _CHUNK)
+
+        def spread(step: Array, margins: Array) -> Array:
+            some = chunks[step]
+            return margins + _effect(
+                entries(course.data, block[some]), course.codes, codes[some], updates[some]
+            )
+
+        turns = number * len(block) + jnp.arange(len(block), dtype=jnp.int32)
+        visited = course.rows.astype(float) * state.epochs.astype(float) + turns.astype(float)
+        return state._replace(
+            margins=lax.fori_loop(0, ceil_div(wrong.sum(dtype=jnp.int32), _CHUNK), spread, state.margins),
+            alphas=state.alphas.at[block].add(updates),
+            delays=state.delays.at[block].add(visited[:, None] * updates),
+            clean=state.clean & ~wrong.any(),
+        )
+
+    state = lax.fori_loop(jnp.int32(0), jnp.int32(len(blocks)), visit, state._replace(clean=jnp.bool(True)))
+    return state._replace(epochs=state.epochs + 1)
+
+
+def _corrections(K: Array, codes: Array, rates: Array, margins: Array) -> Array:
+    """The update of each row of a block against each class, taking the rows in order."""
+    turns = jnp.arange(len(K), dtype=jnp.int32)
 
     def next_mistake(margins: Array, after: Array) -> Array:
-        return jnp.where((contested & (margins <= 0)).any(1) & (turns > after), turns, rows).min()
+        return jnp.where(((margins <= 0) & (rates > 0)).any(1) & (turns > after), turns, len(K)).min()
 
-    def correct(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
-        turn, state = carry
-        row = order[turn]
-        update = jnp.where(contested[row] & (state.margins[row] <= 0), course.rates[row], 0)
-        column = tile(course.kernel, course.data, take(course.data, row[None]), memory)
-        column = column.astype(update.dtype) + course.homogeneous
-        friends = (course.codes == course.codes[row])[:, None]
-        change = jnp.where(
-            friends, update[None], jnp.where(own[row][None], -update[course.codes][:, None], 0)
-        )
-        margins, visited = (
-            state.margins + column * change,
-            rows * state.epochs.astype(update.dtype) + turn.astype(update.dtype),
-        )
-        state = state._replace(
-            margins=margins,
-            alphas=state.alphas.at[row].add(update),
-            delays=state.delays.at[row].add(visited * update),
-        )
-        return next_mistake(margins, turn), state
+    def correct(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        row, margins, updates = carry
+        update = jnp.where(margins[row] <= 0, rates[row], 0)
+        margins += _effect(K[row][:, None], codes, codes[row][None], update[None])
+        return next_mistake(margins, row), margins, updates.at[row].set(update)
 
-    first = next_mistake(state.margins, jnp.int32(-1))
-    _, state = lax.while_loop(lambda carry: carry[0] < rows, correct, (first, state))
-    return state._replace(epochs=state.epochs + 1, clean=first == rows)
+    start = next_mistake(margins, jnp.int32(-1)), margins, jnp.zeros_like(margins)
+    return lax.while_loop(lambda carry: carry[0] < len(K), correct, start)[2]
+
+
+def _effect(K: Array, codes: Array, updated_codes: Array, updates: Array) -> Array:
+    """How updates of K's columns move its rows' margins: up in their own class, and down in opponents."""
+    helping = matmul(jnp.where(codes[:, None] == updated_codes[None], K, 0), updates)
+    return helping - matmul(K * updates.T[codes], _one_hot(updated_codes, updates.shape[1]).astype(K.dtype))
+
+
+def _one_hot(codes: Array, classes: int) -> Array:
+    return codes[:, None] == jnp.arange(classes, dtype=codes.dtype)[None]

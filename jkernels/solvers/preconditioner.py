@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 
 from jkernels.arrays import Array
 from jkernels.kernels.base import Kernel
@@ -13,7 +12,7 @@ from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
 from jkernels.shards import gather, top_k
-from jkernels.solvers.linear import cholesky
+from jkernels.solvers.linear import inverse_factor
 
 ROUNDS = 4
 
@@ -55,7 +54,7 @@ def nystrom_preconditioner(
             columns,
         )
         jitter = 4 * width * eps * jnp.where(diagonal > 0, diagonal, 1)[landmarks]
-        new = matmul(columns, _inverse_factor(gather(columns, landmarks), jitter).T)
+        new = matmul(columns, inverse_factor(gather(columns, landmarks), jitter).T)
         new = jnp.where(jnp.isfinite(new), new, 0)  # a round that rounding ruins is only no help
         return factor.at[number].set(new), jnp.maximum(unexplained - (new**2).sum(1), 0)
 
@@ -64,8 +63,4 @@ def nystrom_preconditioner(
     # Woodbury's subtraction cancels unless D is above the rounding of the largest eigenvalue.
     root = lax.rsqrt(jnp.maximum(alpha, 4 * eps * diagonal.sum()) + unexplained)
     scaled = root[:, None] * jnp.concatenate(list(factor), 1)
-    return Preconditioner(scaled, _inverse_factor(matmul(scaled.T, scaled), 1.0), root)
-
-
-def _inverse_factor(A: Array, diagonal: Array) -> Array:
-    return solve_triangular(cholesky(A, diagonal), jnp.eye(len(A), dtype=A.dtype), lower=True)
+    return Preconditioner(scaled, inverse_factor(matmul(scaled.T, scaled), 1.0), root)

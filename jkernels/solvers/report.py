@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, namespace
 
 
 class Status(enum.IntEnum):
@@ -36,6 +37,12 @@ def report(converged: Array, iterations: Array, valid: Array) -> FitInfo:
         valid, jnp.where(converged, Status.CONVERGED.value, Status.MAX_ITER.value), Status.INVALID.value
     )
     return FitInfo(converged & valid, jnp.asarray(iterations, jnp.int32), status.astype(jnp.int32))
+
+
+def combined(each: FitInfo) -> FitInfo:
+    """The info of a stack of SVMs, as that of one."""
+    steps = namespace(each).minimum(each.iterations, (2**31 - 1) // len(each.gap)).sum(dtype=np.int32)
+    return FitInfo(each.converged.all(), steps, each.status.max(), each.gap.max(), each.objective.sum())
 
 
 class ConvergenceWarning(UserWarning):

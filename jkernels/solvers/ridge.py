@@ -34,6 +34,7 @@ class RidgeSolution(NamedTuple):
 
 def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: bool) -> RidgeSolution:
     method = _choose(problem, options, unpenalised)
+    method = method._replace(wide=method.wide or problem.X.dtype == np.float64 != problem.dtype)
     solution = _attempt(problem, valid, method, options)
     if not is_eager(problem, valid):
         trusted = solution.info.converged & solution.smooth
@@ -42,7 +43,7 @@ def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: boo
         )
         return solution._replace(unknowns=unknowns)
     capped = solution.info.status == Status.MAX_ITER and solution.info.iterations >= problem.max_iter
-    if not method.wide and not solution.info.converged and not capped:
+    if not method.wide and not (solution.info.converged and solution.smooth) and not capped:
         return _attempt(problem, valid, method._replace(wide=True), options)  # float32 was too coarse
     return solution
 

@@ -30,7 +30,7 @@ from jkernels.solvers.driver import Outcome, Shared, Task, solve_stack
 from jkernels.solvers.dual_derivative import differentiable
 from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
-from jkernels.solvers.report import FitInfo, Status, warn_unconverged
+from jkernels.solvers.report import FitInfo, Status, combined, warn_unconverged
 from jkernels.sparse import stored_values
 
 _MOST_NOISE = 3  # in multiples of tol, past which an eager fit goes on in float64
@@ -94,31 +94,30 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     cap = cap if settings.max_iter is None else iteration_cap("max_iter", settings.max_iter)
     tol, memory = parameter("tol", settings.tol, POSITIVE), read_memory(settings.memory)
     settings = settings._replace(tol=tol, max_iter=cap, memory=memory)
+    examples = examples if not examples.is_wide or is_eager(examples, tasks, tol) else examples.narrowed()
     kernel, (X,), dtype = examples.kernel, examples.sets, examples.dtype
     X, tasks = pad(X, bucket(len(X))), cast_floats(tasks, dtype)
     if is_traced(X):
         tasks = tasks._replace(valid=tasks.valid & finite_rows(X).all())
 
-    outcomes, data = _attempt(kernel, X, tasks, classes, settings)
-    traced = is_traced(outcomes, kernel, data, tasks)
-    noise = _noise(data, tasks, outcomes.beta)
-    if (
-        not traced
-        and dtype == np.float32
-        and not kernel.has_fixed_precision
-        and (noise > _MOST_NOISE * tol).any()
+    if not examples.is_wide:
+        outcomes, data = _attempt(kernel, X, tasks, classes, settings)
+        noise = _noise(data, tasks, outcomes.beta)
+    traced = not examples.is_wide and is_traced(outcomes, kernel, data, tasks)
+    can_widen = not traced and dtype == np.float32 and not kernel.has_fixed_precision
+    if examples.is_wide or (
+        can_widen and ((noise > _MOST_NOISE * tol) & (outcomes.info.iterations < cap)).any()
     ):
+        start, steps = (tasks.start, 0) if examples.is_wide else (outcomes.beta, outcomes.info.iterations)
         with jax.enable_x64():
-            wide = cast_floats((kernel, X, tasks._replace(start=outcomes.beta)), np.float64)
-            outcomes, data = _attempt(wide[0], wide[1], wide[2], classes, settings, outcomes.info.iterations)
+            wide = cast_floats((kernel, X, tasks._replace(start=start)), np.float64)
+            outcomes, data = _attempt(wide[0], wide[1], wide[2], classes, settings, steps)
             noise = _noise(data, tasks, outcomes.beta)
     outcomes = _unless_drowned(outcomes, noise, tasks.dual)
     if traced:
         outcomes = differentiable(kernel, data, tasks, outcomes, settings.zeros_stay, memory)
 
-    beta, multipliers, _, each = outcomes
-    steps = namespace(each).minimum(each.iterations, (2**31 - 1) // len(beta)).sum(dtype=np.int32)
-    info = FitInfo(each.converged.all(), steps, each.status.max(), each.gap.max(), each.objective.sum())
+    beta, multipliers, info = outcomes.beta, outcomes.multipliers, combined(outcomes.info)
     if not is_traced(info):
         _complain(info, kernel, tol, cap)
     return DualSolution(beta, multipliers, cast_floats(info, dtype))

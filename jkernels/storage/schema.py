@@ -12,12 +12,15 @@ from jkernels.solvers.report import FitInfo
 from jkernels.sparse import SparseRows
 
 FORMAT = "jkernels"
-VERSION = 1
+VERSION = 2
 
 _SHARED = "kernel points origin labels feature_names"
 
 RECORDS: dict[str, tuple[Any, str]] = {
-    "model": (Model, f"{_SHARED} weights intercept support info task members remainders calibration"),
+    "model": (
+        Model,
+        f"{_SHARED} weights intercept support info task members remainders calibration point_remainders",
+    ),
     "neighbors": (Neighbors, f"{_SHARED} codes valid n_neighbors"),
     "info": (FitInfo, "converged iterations status gap objective"),
     "classes": (StaticClasses, "values"),

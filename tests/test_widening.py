@@ -1,0 +1,117 @@
+"""Problems that float32 cannot hold are solved in float64, or refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from reference import close, gaussian, libsvm, normal, points, slope
+from sklearn.datasets import load_wine
+
+import jkernels as jk
+
+WINE, GRAPE = load_wine(return_X_y=True)
+
+
+def far_apart(features, dtype=np.float64):
+    """Two groups of close rows, and the same rows with the groups near enough for any arithmetic."""
+    near, group = np.round(4 * normal(40, features)).astype(np.float64), np.arange(40)[:, None] % 2
+    return (near + 1.7e9 * group).astype(dtype), near + 1e3 * group
+
+
+@pytest.mark.parametrize(("features", "dtype"), [(1, np.float64), (1, np.int64), (100, np.float64)])
+def test_kernel_values_of_far_apart_groups(features, dtype, run):
+    (X, tame), gamma = far_apart(features, dtype), 0.03 / features
+    K = gaussian(gamma, tame)
+    found = run(lambda gamma: jk.gram(jk.rbf(gamma), X), gamma)
+    assert found.dtype == np.float32
+    close(found, K)
+    close(run(lambda gamma: jk.gram_matvec(jk.rbf(gamma), X, X, np.ones(40)), gamma), K.sum(1))
+
+
+def test_a_period_keeps_its_phase_over_years():
+    times = points(0.25, 0.5, 1.7e9 + 0.125)
+    close(jk.gram(jk.periodic(1, 1), times), np.exp(-2 * np.sin(np.pi * (times - times.T)) ** 2))
+
+
+def test_a_derivative_on_far_apart_groups_is_right_or_nan():
+    X = far_apart(1)[0]
+    total = jax.jit(jax.grad(lambda gamma: gamma * jk.gram(jk.rbf(gamma), X).sum()))
+    assert np.isnan(total(0.03))
+    close(total(1e-18), slope(lambda gamma: gamma * gaussian(gamma, X).sum(), 1e-18, 1e-22), 1e-3)
+
+
+@pytest.mark.parametrize("features", [1, 100])
+def test_fits_on_far_apart_groups(features, tmp_path):
+    (X, tame), gamma = far_apart(features), 0.03 / features
+    y = (tame[:, 0] % 3).astype(int)
+    model = jk.fit_svm(jk.rbf(gamma), X, y, tol=1e-5)
+    jk.save(tmp_path / "model", model)
+    for copy in (model, jk.load(tmp_path / "model")):
+        scores = jk.decision_function(copy, X + 0.5, pairwise=True)
+        assert scores.dtype == np.float32
+        close(scores, -libsvm(tame, y, gamma).decision_function(tame + 0.5), 1e-3)
+    ridge = jk.fit_ridge(jk.rbf(gamma), X, y, fit_intercept=False)
+    coef = np.linalg.solve(gaussian(gamma, tame) + np.eye(40), y)
+    close(jk.predict(ridge, X + 0.5), gaussian(gamma, tame + 0.5, tame) @ coef, 1e-3)
+
+
+@pytest.mark.parametrize("fit", [jk.fit_neighbors, jk.fit_perceptron])
+def test_a_fit_that_cannot_widen_refuses_to_merge_rows(fit):
+    with pytest.raises(ValueError, match=r"cannot tell them apart.*64-bit mode"):
+        fit(jk.rbf(0.03), far_apart(1)[0], np.arange(40) % 2)
+
+
+@pytest.mark.parametrize("fit", [jk.fit_svm, jk.fit_ridge])
+def test_a_traced_fit_is_invalid_only_if_its_kernel_would_see_the_merging(fit):
+    status = jax.jit(lambda gamma: fit(jk.rbf(gamma), far_apart(1)[0], np.arange(40) % 2).info.status)
+    assert status(0.03) == jk.Status.INVALID and status(1e-18) == jk.Status.CONVERGED
+
+
+OWN_LINEAR = {
+    "pairwise": lambda x, z: x @ z,
+    "dot_product": jk.dot_product(lambda product: jax.nn.relu(product)),
+    "warp": jk.warp(jk.linear(), lambda x: jnp.abs(x)),
+}
+
+
+@pytest.mark.parametrize("k", OWN_LINEAR.values(), ids=OWN_LINEAR)
+def test_your_own_kernel_on_raw_features(k):
+    least_squares = WINE @ np.linalg.lstsq(WINE, GRAPE)[0]
+    close(jk.predict(jk.fit_ridge(k, WINE, GRAPE, alpha=0, fit_intercept=False), WINE), least_squares, 1e-3)
+    rows = np.array([[1.0, 20000], [3, 20000]])
+    close(jk.decision_function(jk.fit_svm(k, rows, [-1, 1]), rows), [-1, 1], 1e-3)
+
+
+def test_a_function_that_cannot_widen_fails_clearly():
+    looped = lambda x, z: jax.lax.fori_loop(0, 2, lambda i, total: total + x[i] * z[i], 0.0)
+    with pytest.raises(ValueError, match="too large for their precision"):
+        jk.fit_svm(looped, [[1.0, 20000], [3, 20000]], [-1, 1])
+
+
+def test_centers_on_raw_features():
+    model = jk.fit_ridge(jk.linear(), WINE, GRAPE, centers=40, fit_intercept=False)
+    close(jk.predict(model, WINE), WINE @ np.linalg.solve(WINE.T @ WINE + np.eye(13), WINE.T @ GRAPE), 1e-3)
+
+
+def test_a_ridge_derivative_is_right_or_nan():
+    X, y = normal(60, 2), normal(60, seed=1)
+
+    def exact(gamma, alpha):
+        K = gaussian(gamma, X)
+        return (K @ np.linalg.solve(K + alpha * np.eye(60), y))[:5].sum()
+
+    total = lambda gamma, alpha: jk.predict(
+        jk.fit_ridge(jk.rbf(gamma), X, y, alpha=alpha, fit_intercept=False), X[:5]
+    ).sum()
+    alphas = 10.0 ** -np.arange(8)
+    found = np.array(
+        [(compiled := jax.jit(jax.grad(total)))(0.5, 1.0), *(compiled(0.5, float(a)) for a in alphas[1:])]
+    )
+    expected = np.array([slope(lambda gamma, alpha=alpha: exact(gamma, alpha), 0.5) for alpha in alphas])
+    assert np.isfinite(found[:3]).all() and np.isnan(found[-1])
+    close(found[np.isfinite(found)], expected[np.isfinite(found)], 1e-2)
+
+
+def test_a_box_that_overflows_is_named():
+    with pytest.raises(ValueError, match="C times a row's weight"):
+        jk.fit_svm(jk.rbf(1), points(0, 1), [0, 1], C=1e30, sample_weight=[1e30, 1])
