@@ -24,7 +24,9 @@ def _stand_in(function: Callable[..., PyTree], value: PyTree, inputs: PyTree) ->
 
 @functools.partial(_stand_in.defjvp, symbolic_zeros=True)
 def _stand_in_tangent(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
-    return _stand_in(function, *primals), _tangent(lambda inputs: function(*inputs), primals[1], tangents[1])
+    return _stand_in(function, *primals), tangent_of(
+        lambda inputs: function(*inputs), primals[1], tangents[1]
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -43,14 +45,14 @@ def _root_tangent(
     residual: Callable[..., PyTree], solve: Callable[..., PyTree], primals: PyTree, tangents: PyTree
 ) -> PyTree:
     root, inputs = root_of(residual, solve, *primals), primals[1]
-    push = _tangent(lambda inputs: residual(inputs, root), inputs, tangents[1])
+    push = tangent_of(lambda inputs: residual(inputs, root), inputs, tangents[1])
     jacobian = lambda step: jax.jvp(functools.partial(residual, inputs), (root,), (step,))[1]
     fixed = lax.stop_gradient(inputs)
     step = lax.custom_linear_solve(jacobian, push, lambda _, right: solve(fixed, right), symmetric=True)
     return root, jax.tree.map(jnp.negative, step)
 
 
-def _tangent(function: Callable[[PyTree], PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
+def tangent_of(function: Callable[[PyTree], PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
     """A JVP in only the leaves that move: a zero tangent for X would still cost its matrix products."""
     leaves, tree = jax.tree.leaves(primals), jax.tree.structure(primals)
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not isinstance(t, SymbolicZero)}

@@ -46,4 +46,4 @@ ROWS, MEMORY = 20_000, 2**25  # the Gram matrix would take 48 times as much
 def test_the_backward_pass_keeps_to_the_budget(outputs):
     X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(ROWS, 8), (ROWS,)])
     gradient = jax.grad(lambda *arguments: (outputs(*arguments) ** 2).sum(), (0, 1))
-    assert working_bytes(gradient, jk.rbf(1.0), X, y) < 1.5 * MEMORY
+    assert working_bytes(gradient, jk.rbf(1.0), X, y) < MEMORY

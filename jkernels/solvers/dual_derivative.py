@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, PyTree, any_in_batch, first_where, map_rows, take
-from jkernels.derivatives import root_of, trusted_if, with_derivative_of
+from jkernels.derivatives import tangent_of, trusted_if, with_derivative_of
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix, product
@@ -57,6 +57,11 @@ class _Face(NamedTuple):
     def times(self, beta: Array, rows: Array | None, columns: Array | None, memory: int) -> Array:
         """K @ beta on the first `rows`, from the first `columns`."""
         return product(self.kernel, self.examples, self.examples, beta, memory, columns, rows)
+
+    def curvature(self, step: Array, memory: int) -> Array:
+        """The centred Gram matrix of the free variables, times `step`."""
+        count = self.free.sum(dtype=jnp.int32)
+        return self.centre(self.times(self.centre(step), count, count, memory))
 
 
 @functools.partial(jax.jit, static_argnames=("zeros_stay", "memory"))
@@ -114,17 +119,35 @@ def _face_of(
 
 def _solution(face: _Face, order: Array, outcome: Outcome, memory: int) -> tuple[Array, Array]:
     """β and the multipliers, as functions of the problem near its solved form."""
-
-    def gradient(face: _Face, beta: Array) -> Array:
-        return face.dual.linear - face.times(beta, face.watched, face.moving, memory)
-
-    def imbalance(face: _Face, unknowns: Array) -> Array:
-        return -face.centre(gradient(face, face.beta(unknowns)))
-
-    solve = functools.partial(_solve_on_face, memory=memory)
-    beta = face.beta(root_of(imbalance, solve, outcome.beta[order], face))
-    multipliers = face.dual.group_sums(outcome.anchors[order] * gradient(face, beta))
+    beta, multipliers = _optimum(
+        memory, (outcome.beta[order], outcome.multipliers), outcome.anchors[order], face
+    )
     return jnp.zeros_like(beta).at[order].set(beta, unique_indices=True), multipliers
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optimum(memory: int, found: tuple[Array, Array], anchors: Array, face: _Face) -> tuple[Array, Array]:
+    return found
+
+
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
+def _optimum_tangent(memory: int, primals: PyTree, tangents: PyTree) -> PyTree:
+    """The problem moves the gradient, and a step of the free coefficients evens it out again."""
+    (beta, multipliers), (_, anchors, face) = _optimum(memory, *primals), primals
+
+    def before_the_step(face: _Face) -> tuple[Array, Array]:
+        moved = face.beta(beta)
+        return moved, face.dual.linear - face.times(moved, face.watched, face.moving, memory)
+
+    moved, push = tangent_of(before_the_step, face, tangents[2])
+    solve = lambda _, right: _solve_on_face(lax.stop_gradient(face), right, memory)
+    step = lax.custom_linear_solve(
+        functools.partial(face.curvature, memory=memory), face.centre(push), solve, symmetric=True
+    )
+    # A multiplier is a mean of the gradient. K is symmetric, so the step's share takes no second pass.
+    means = jnp.where(face.dual.membership(), anchors[None], 0)
+    reach = face.times(means.T, face.watched, face.watched, memory)
+    return (beta, multipliers), (moved + step, matmul(means, push) - matmul(reach.T, step))
 
 
 def _objective(face: _Face, order: Array, outcome: Outcome, memory: int) -> Array:
@@ -147,7 +170,7 @@ def _solve_on_face(face: _Face, right: Array, memory: int) -> Array:
         return jnp.pad(solve_semidefinite(K, right[:capacity], scale), (0, size - capacity))
 
     def iteratively() -> Array:
-        multiply = lambda v: face.centre(face.times(face.centre(v[:, 0]), count, count, memory))[:, None]
+        multiply = lambda v: face.curvature(v[:, 0], memory)[:, None]
         tol = 1e-3 if right.dtype == jnp.float32 else 1e-8
         state = conjugate_gradients(multiply, lambda v: v, right[:, None], tol, max_iter=10_000)
         return jnp.where(state.converged(tol), state.solution[:, 0], jnp.nan)

@@ -153,7 +153,7 @@ def _unless_drowned(outcomes: Outcome, noise: Array, dual: Dual) -> Outcome:
     """A solution is worthless once that noise nears the size of the decisions themselves."""
     xp = namespace(outcomes, noise, dual)
     size = xp.maximum(abs(dual.linear).max(1), xp.maximum(abs(outcomes.multipliers).max(1) / 1000, 1))
-    drowned = noise > size / 4
+    drowned = (noise > size / 4) & (outcomes.info.status != Status.MAX_ITER.value)
     status = xp.where(drowned, Status.INVALID.value, outcomes.info.status).astype(np.int32)
     info = outcomes.info._replace(converged=outcomes.info.converged & ~drowned, status=status)
     return outcomes._replace(beta=xp.where(drowned[:, None], np.nan, outcomes.beta), info=info)
