@@ -10,7 +10,7 @@ import jax
 
 from jkernels.devices import on_cpu
 
-_MOST_WORKERS = 8
+_MOST_WORKERS = 4
 
 
 def workers() -> int:

@@ -159,3 +159,25 @@ def test_a_derivative_rule_follows_its_closure(mode):
     one = np.ones((1, 1), np.float32)
     slopes = [jax.grad(lambda X, f=f: jk.gram(kernel_with(f), X, one).sum())(one) for f in (2.0, 3.0)]
     close(np.ravel(slopes), [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("f", "recognised"),
+    [
+        (lambda x, z: jnp.exp(-jnp.sum((x - z) ** 2)), True),
+        (lambda x, z: 1 / (1 + jnp.square(abs(z - x)).sum()), True),
+        (lambda x, z: jnp.exp(-jnp.linalg.norm(x - z)), True),
+        (lambda x, z: jax.nn.relu(3 - (d := x - z) @ d) + jnp.sqrt((d * d).sum()), True),
+        (lambda x, z: ((x - z) * (z - x)).sum(), False),
+        (lambda x, z: ((x - z) * abs(x - z)).sum(), False),
+        (lambda x, z: ((x - z) ** 4).sum(), False),
+        (lambda x, z: ((x - z)[:2] ** 2).sum(), False),
+        (lambda x, z: ((x - z) ** 2).sum() + x[0] * z[0], False),
+        (lambda x, z: ((x - x) ** 2).sum(), False),
+        (lambda x, z: jnp.linalg.norm(x - z, 1), False),
+    ],
+)
+def test_functions_of_a_distance_take_the_matrix_product(f, recognised):
+    rows = 100 + normal(12, 5)
+    assert bool(jk.expansion(f, rows, np.ones(12)).kernel.function.code.of_distance) == recognised
+    close(jk.gram(f, rows), jax.vmap(jax.vmap(f, (None, 0)), (0, None))(rows, rows))

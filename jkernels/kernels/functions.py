@@ -5,6 +5,7 @@ tracers from `grad`. Its traced program has neither fault, and equal programs sh
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-from jkernels.arrays import Array, cast_floats, is_float, is_traced
+from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
 from jkernels.kernels.base import show
+from jkernels.kernels.recognition import OfDistance, of_distance
 from jkernels.kernels.widening import can_widen, run_widened
 from jkernels.records import Record, static
 
@@ -28,6 +30,11 @@ class Code:
     options: dict[str, Any]
     jaxpr: Jaxpr | None = None
     content: Hashable = None
+
+    @functools.cached_property
+    def of_distance(self) -> OfDistance | None:
+        """For a function of two float examples."""
+        return of_distance(self.jaxpr) if self.jaxpr and is_float(self.jaxpr.invars[0].aval) else None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Code) or self.content != other.content:
@@ -102,6 +109,18 @@ class Function(Record):
     @property
     def has_fixed_precision(self) -> bool:
         return self.code.jaxpr is None or not can_widen(self.code.jaxpr)
+
+    def of_squared_distance(self, square: Array) -> Array:
+        """The result for any two examples that far apart, if `code.of_distance` allows it."""
+        assert self.code.of_distance is not None
+        jaxpr, squared = self.code.of_distance
+        distances = (square if each else vanishing_root(square) for each in squared)
+        rest = Function(
+            dataclasses.replace(self.code, jaxpr=jaxpr), self.params, (*distances, *self.captured)
+        )
+        return rest(square.dtype, *(np.zeros(*each) for each in _types(jaxpr.invars[:2]))).astype(
+            square.dtype
+        )
 
     def __call__(self, dtype: Any, *inputs: Array) -> Array:
         """The result, computed in `dtype` if that is wider than the program and the program allows it."""

@@ -1,6 +1,7 @@
 """Cross-validation of many candidates."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,15 +53,22 @@ def cross_validate(
 
     compiled = jax.jit(evaluate).lower(candidates[0], splits.varying[0], blank).compile()
 
-    def run(varying: PyTree) -> Iterator[list[list[Array]]]:
+    def run(varying: PyTree, share: np.ndarray) -> Iterator[list[list[Array]]]:
         varying, init, results = jax.device_put(varying), blank, []
-        for candidate in candidates:  # each starts from the one before
-            *result, init = compiled(candidate, varying, init)
+        for place in share:  # each starts from the one before
+            *result, init = compiled(candidates[place], varying, init)
             results.append(to_host(result))
             yield results
 
-    by_fold = in_threads(list(map(run, splits.varying)), workers())
-    scores, converged = (np.array([[result[part] for result in fold] for fold in by_fold]) for part in (0, 1))
+    # Enough jobs that no thread is left with a last fold to itself.
+    shares = np.array_split(
+        np.arange(len(order)), min(workers() // math.gcd(workers(), len(splits.varying)), len(order))
+    )
+    jobs = [run(varying, share) for varying in splits.varying for share in shares]
+    results = [result for job in in_threads(jobs, workers()) for result in job]
+    scores, converged = (
+        np.reshape(part, (-1, len(order), *np.shape(part[0]))) for part in zip(*results, strict=True)
+    )
     if not converged.all():
         failed = sorted(order[~converged.all(0)].tolist())
         warn_unconverged(f"Some fits of the candidates {failed} did not converge. An invalid fit scores NaN.")
