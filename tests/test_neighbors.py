@@ -71,3 +71,16 @@ def test_vmap_over_data_under_jit():
 def test_bad_counts(count):
     with pytest.raises(ValueError, match="n_neighbors"):
         jk.fit_neighbors(jk.rbf(1), X, Y, n_neighbors=count)
+
+
+def test_your_own_gaussian_ranks_points_where_it_underflows():
+    model = jk.fit_neighbors(lambda x, z: jax.numpy.exp(-((x - z) ** 2).sum()), [[0.0], [50.0]], [0, 1], n_neighbors=1)
+    assert jk.predict(model, [[20.0], [30.0]]).tolist() == [0, 1]
+
+
+def test_many_points_with_tied_distances_go_to_the_earlier_rows():
+    random = np.random.default_rng(0)
+    rows, labels = random.integers(0, 8, (2000, 2)), random.integers(0, 3, 2000)
+    nearest = np.argsort(abs(rows[:30, None] - rows[None]).sum(2), 1, stable=True)[:, :5]
+    model = jk.fit_neighbors(jk.laplacian(1.0), rows, labels)
+    close(jk.decision_function(model, rows[:30]), np.eye(3)[labels[nearest]].mean(1))

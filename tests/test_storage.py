@@ -233,6 +233,12 @@ def test_format_1_still_opens():
     assert_allclose(jk.decision_function(model, [[2.0]]), [0.553002], atol=1e-3)
 
 
+def test_format_2_still_opens():
+    """Never write this file again. It is ridge on the points 0, 1,700,000,000 and 1,700,000,001."""
+    model = jk.load(FIXTURE.with_name("format2.jk"))
+    assert_allclose(jk.predict(model, [[1_700_000_001.0]]), [0.387300], atol=1e-5)
+
+
 def test_an_exported_predictor_needs_only_jax(classifier):
     predictor = jax.jit(lambda X: jk.decision_function(classifier, X))
     exported = jax.export.export(predictor, platforms=["cpu", "cuda"])(QUERIES.astype(np.float32))

@@ -19,8 +19,8 @@ from jkernels.kernels.combinators import (
     Sum,
     squared_feature_distance,
 )
-from jkernels.kernels.custom import CustomRadial
-from jkernels.kernels.pair import Pair
+from jkernels.kernels.custom import CustomRadial, Pairwise
+from jkernels.kernels.pair import Pair, Profile
 from jkernels.kernels.stationary import Constant, Radial, Stationary
 from jkernels.kernels.transforms import Transformed
 
@@ -46,12 +46,24 @@ def ranking(kernel: Kernel) -> Kernel:
 
 def _radial_parts(kernel: Kernel) -> list[Radial] | None:
     """The radial kernels that this one is an increasing function of, if it is of nothing else."""
+    if isinstance(kernel, Pairwise) and kernel.function.code.of_distance:
+        return [_Recognised(kernel)]
     if isinstance(kernel, Radial | Constant):
         return [kernel] if isinstance(kernel, Radial) else []
     if not isinstance(kernel, Sum | Product | Scale | Power | PowerSeries | Exp | Normalize):
         return None
     found = [_radial_parts(part) for part in kernel.parts().values()]
     return None if None in found else [radial for radials in found for radial in radials or []]
+
+
+class _Recognised(Radial):
+    kernel: Pairwise
+
+    def of_distance(self, profile: Profile, pair: Pair) -> Array:
+        return pair.radial(profile)
+
+    def profile(self, distance: Array) -> Array:
+        return self.kernel.function.of_squared_distance(distance)
 
 
 class _OwnDistance(Stationary):
@@ -62,7 +74,7 @@ class _OwnDistance(Stationary):
         # The root makes the matrix layer keep the digits of short distances.
         # All parts agree on the order, but one with γ = 0 has none.
         distance = sum(part.of_distance(vanishing_root, pair) for part in self.radials)
-        if not (custom := [part for part in self.radials if isinstance(part, CustomRadial)]):
+        if not (custom := [part for part in self.radials if isinstance(part, CustomRadial | _Recognised)]):
             return distance
         # A user's profile need not fall. Look at it across all scales.
         scales = jnp.geomspace(1e-8, 1e8, 2048, dtype=pair.dtype)

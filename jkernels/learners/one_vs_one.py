@@ -12,9 +12,9 @@ from jkernels.learners.training import Training, class_members
 from jkernels.matrices.budget import require_room
 from jkernels.model import class_pairs
 from jkernels.solvers.columns import Subset
-from jkernels.solvers.driver import Task
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, combined
+from jkernels.solvers.rounds import Task
 from jkernels.solvers.stack import DualSolution, Settings, solve_many
 
 Fit = tuple[Array, Array, FitInfo]  # coefficients, intercepts and info, of one problem or of a stack

@@ -20,9 +20,9 @@ from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
 from jkernels.shards import everywhere, gather, is_few
-from jkernels.solvers.driver import Outcome, Task
 from jkernels.solvers.linear import conjugate_gradients, solve_semidefinite
 from jkernels.solvers.problem import Dual
+from jkernels.solvers.rounds import Outcome, Task
 
 _CAPACITIES = (320, 1280, 4096)  # free variables that a factorisation is compiled for
 

@@ -109,7 +109,7 @@ def by_conjugate_gradients(problem: Ridge, right: Array | None, options: Options
         unfinished = True
         with progress_bar(shown, "steps") as report:
             while unfinished:
-                state, unfinished, largest = _step(system, state, options)
+                state, unfinished, largest = jax.block_until_ready(_step(system, state, options))
                 report(state.iterations, residual=largest)
     else:
         multiply = functools.partial(system.multiply, memory=options.memory)

@@ -26,11 +26,12 @@ from jkernels.matrices.gram import undefined
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.sparsity import compress
 from jkernels.solvers.columns import Gram
-from jkernels.solvers.driver import Outcome, Shared, Task, solve_stack
+from jkernels.solvers.driver import solve_stack
 from jkernels.solvers.dual_derivative import differentiable
 from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status, combined, warn_unconverged
+from jkernels.solvers.rounds import Outcome, Shared, Task
 from jkernels.sparse import stored_values
 
 _MOST_NOISE = 3  # in multiples of tol, past which an eager fit goes on in float64
