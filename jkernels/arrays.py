@@ -54,10 +54,12 @@ def to_host(tree: PyTree) -> PyTree:
 
 def as_numpy(value: Any) -> np.ndarray:
     """`np.asarray`, also of an array that other processes hold parts of."""
-    if isinstance(value, jax.Array) and not isinstance(value, Tracer) and not value.is_fully_addressable:
-        everywhere = value.sharding.update(spec=jax.P())  # type: ignore[attr-defined]
-        with jax.sharding.use_abstract_mesh(everywhere.mesh.abstract_mesh):
-            value = jax.device_put(value, everywhere)
+    if isinstance(value, jax.Array) and not isinstance(value, Tracer):
+        if not value.is_fully_addressable:
+            everywhere = value.sharding.update(spec=jax.P())  # type: ignore[attr-defined]
+            with jax.sharding.use_abstract_mesh(everywhere.mesh.abstract_mesh):
+                value = jax.device_put(value, everywhere)
+        value.block_until_ready()  # unlike NumPy's own wait, this one hears Ctrl-C
     return np.asarray(value)
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from jkernels.kernels.stationary import read_gamma
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import product
+from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.report import FitInfo
 
@@ -81,6 +83,7 @@ def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
     return jax.device_put(model.replace(feature_names=names))
 
 
+@on_any_mesh
 def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
     """⟨f, g⟩ = Σᵢⱼ f.coefᵢ g.coefⱼ k(f.pointsᵢ, g.pointsⱼ), without the intercepts.
 
@@ -99,9 +102,11 @@ def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
             f"The expansions have different columns: {f.feature_names} and {g.feature_names}. "
             "Make both from the same columns, in the same order."
         )
-    points = [f.points, g.points]
+    points = [
+        [each.points, *(() if each.point_remainders is None else each.point_remainders)] for each in (f, g)
+    ]
     same = _require_same("kernels", f.kernel, g.kernel) & _require_same("origins", f.origin, g.origin)
-    if not all(map(len, points)):
+    if not len(f.points) or not len(g.points):
         return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), f.origin.dtype)
     digits = [_digits(f), _digits(g)]
     kernel = f.kernel.bind(jax.ShapeDtypeStruct(f.points.shape[1:], f.points.dtype), f.origin.dtype)
@@ -120,9 +125,10 @@ def norm(f: Model, *, memory: int | None = None) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="memory")
-def _inner_product(kernel: Kernel, points: list[Array], digits: list[Array], memory: int) -> Array:
-    def evaluate(dtype: Any, kernel: Kernel, points: list[Array], digits: list[Array]) -> Array:
-        rows, columns = (prepare(kernel, side, points[1], dtype, memory) for side in points)
+def _inner_product(kernel: Kernel, points: list[list[Array]], digits: list[Array], memory: int) -> Array:
+    def evaluate(dtype: Any, kernel: Kernel, points: list[list[Array]], digits: list[Array]) -> Array:
+        sides = [functools.reduce(operator.add, parts) for parts in points]
+        rows, columns = (prepare(kernel, side, sides[1], dtype, memory) for side in sides)
         left, right = (parts.sum(0).reshape(parts.shape[1], -1) for parts in digits)
         return (
             (left * product(kernel, rows, columns, right, memory))

@@ -1,5 +1,6 @@
 """Entering the mesh that a call's arrays live on. Inside it, every layer shares out its rows."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -9,6 +10,7 @@ from jax import P
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, get_abstract_mesh, reshard, use_abstract_mesh
 
 from jkernels.arrays import Array, is_eager, is_traced
+from jkernels.devices import mesh_axes
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -19,16 +21,12 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        arguments = (*args, *kwargs.values())
-        # A list is data, and may be long.
-        spread = [leaf for leaf in jax.tree.leaves(arguments, _is_list) if _mesh_of(leaf)]
-        theirs = _mesh_of(spread[0]) if spread else get_abstract_mesh()
-        if theirs is None or theirs.size <= 1 or theirs.manual_axes:
+        spread = [leaf for argument in (*args, *kwargs.values()) for leaf in _on_meshes(argument)]
+        theirs = jax.typeof(spread[0]).sharding.mesh if spread else get_abstract_mesh()
+        if theirs.size <= 1 or theirs.manual_axes:
             return function(*args, **kwargs)
-        ours = theirs.update_axis_types(dict.fromkeys(theirs.axis_names, AxisType.Auto))
-        with use_abstract_mesh(ours):
-            args, kwargs = jax.tree.map(_automatic, (args, kwargs), is_leaf=_is_list)
-            result = function(*args, **kwargs)
+        with _entered(theirs.update_axis_types(dict.fromkeys(theirs.axis_names, AxisType.Auto)), spread):
+            result = function(*map(_automatic, args), **{name: _automatic(kwargs[name]) for name in kwargs})  # type: ignore[arg-type]
         if not theirs.explicit_axes:
             return result
         specs = {leaf.shape[:1]: P(*jax.typeof(leaf).sharding.spec[:1]) for leaf in reversed(spread)}
@@ -37,29 +35,54 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return wrapper
 
 
-def _is_list(node: Any) -> bool:
-    return isinstance(node, list)
+def off_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run an eager `function` on one device, whatever mesh the user has set."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.set_mesh(None) if mesh_axes() and is_eager() else contextlib.nullcontext():
+            return function(*args, **kwargs)
+
+    return wrapper
 
 
-def _mesh_of(leaf: Any) -> AbstractMesh | None:
-    mesh = jax.typeof(leaf).sharding.mesh if isinstance(leaf, jax.Array) else None
-    return mesh if mesh is not None and mesh.size > 1 else None
+def _on_meshes(argument: Any) -> list[Array]:
+    leaves = [] if isinstance(argument, list | dict) else jax.tree.leaves(argument)  # those are plain data
+    return [
+        leaf for leaf in leaves if isinstance(leaf, jax.Array) and jax.typeof(leaf).sharding.mesh.size > 1
+    ]
 
 
-def _automatic(leaf: Any) -> Any:
-    if (mesh := _mesh_of(leaf)) is None:
-        return leaf
-    automatic = reshard(leaf, P()) if mesh.explicit_axes else leaf
-    if is_traced(leaf) or is_eager():
-        return automatic
-    # Closed over by a jitted function, which learns of the devices only from this.
-    devices = leaf.sharding.mesh.update(axis_types=get_abstract_mesh().axis_types)
-    return jax.lax.with_sharding_constraint(automatic, NamedSharding(devices, leaf.sharding.spec))
+def _entered(mesh: AbstractMesh, spread: list[Array]) -> contextlib.AbstractContextManager[Any]:
+    """With the devices if they can be named, as compiled calls on host arrays alone have no other source."""
+    if concrete := [leaf for leaf in spread if not is_traced(leaf)]:
+        with contextlib.suppress(ValueError):  # JAX refuses within a transformation
+            return jax.set_mesh(concrete[0].sharding.mesh.update(axis_types=mesh.axis_types))
+    return use_abstract_mesh(mesh)
+
+
+def _automatic(argument: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        if not _on_meshes(leaf):
+            return leaf
+        # On automatic axes the empty spec moves nothing: it only leaves the layout to the compiler.
+        automatic = reshard(leaf, P()) if jax.typeof(leaf).sharding.mesh.explicit_axes else leaf
+        if is_traced(leaf) or is_eager():
+            return automatic
+        # Closed over by a jitted function, which learns of the devices only from this.
+        devices = leaf.sharding.mesh.update(axis_types=get_abstract_mesh().axis_types)
+        return jax.lax.with_sharding_constraint(automatic, NamedSharding(devices, leaf.sharding.spec))
+
+    # An untouched model keeps its identity, under which its prepared points are remembered.
+    explicit = any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in _on_meshes(argument))
+    return (
+        jax.tree.map(convert, argument) if explicit or (_on_meshes(argument) and not is_eager()) else argument
+    )
 
 
 def _explicit(mesh: AbstractMesh, specs: dict[tuple[int, ...], P], leaf: Array) -> Array:
     """Sharded as the argument with as many rows is, or else replicated."""
-    if _mesh_of(leaf) is None:
+    if not _on_meshes(leaf):
         return leaf
     with use_abstract_mesh(mesh):
         return reshard(leaf, specs.get(leaf.shape[:1], P()))

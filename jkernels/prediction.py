@@ -1,17 +1,15 @@
 """Evaluating a model on new rows."""
 
-import contextlib
 import weakref
 from typing import Any
 
-import jax
 import numpy as np
 
 from jkernels.arrays import Array, as_numpy, is_eager, is_sharded, is_traced, namespace, to_device
 from jkernels.batches import in_batches
-from jkernels.devices import mesh_axes
+from jkernels.devices import mesh_axes, mesh_size
 from jkernels.frames import in_order
-from jkernels.kernels.examples import read_queries
+from jkernels.kernels.examples import convert_queries, in_parts_if_needed, read_rows
 from jkernels.labels import decode
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
@@ -84,21 +82,22 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
         batches = (X[start : start + step].toarray() for start in range(0, max(X.shape[0], 1), step))
         pieces = [scores_of(model, batch, pairwise, memory) for batch in batches]
         return namespace(pieces).concatenate(pieces)
-    wide = getattr(model, "point_remainders", None) is not None and is_eager(model)
-    examples = read_queries(model.kernel, in_order(X, model.feature_names), model.points, model.origin, wide)
+    X = read_rows(model.kernel, "X", in_order(X, model.feature_names))
+    examples = convert_queries(model.kernel, X, model.points, model.origin)
+    if isinstance(model, Model):
+        examples = in_parts_if_needed(examples, X, model.point_remainders is not None)
     kernel, (X,) = examples.kernel, examples.sets
     scorer: Any = neighbors if isinstance(model, Neighbors) else expansions
     if not is_eager(model, X):
         return scorer.score(kernel, scorer.arrange(model, examples, memory), X, pairwise, memory)
 
     remembered = _prepared.setdefault(model, {})
-    if (key := (X.dtype, examples.dtype)) not in remembered:
+    if (key := (X.dtype, len(X.shape), examples.dtype, mesh_size())) not in remembered:
         remembered[key] = scorer.arrange(model, examples, memory)
     arranged = remembered[key]
     threads = 1 if mesh_axes() else scorer.threads_for(arranged)
     score = lambda batch: scorer.score(kernel, arranged, batch, pairwise, memory // threads)
-    with jax.enable_x64() if examples.is_wide else contextlib.nullcontext():
-        scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
+    scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
     if (undefined := as_numpy(namespace(scores).isnan(scores))).any():
         row = np.argwhere(undefined)[0, 0]
         raise ValueError(

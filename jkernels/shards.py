@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import P, lax
 
 from jkernels.arrays import Array, PyTree, ceil_div, length, pad, take
@@ -26,59 +27,50 @@ def by_rows(rows: PyTree) -> PyTree:
 
 
 def on_shards(function: Callable[..., PyTree], rows: PyTree, *common: PyTree) -> PyTree:
-    """`function(axes, rows, *common)`, with a result for each row, run by each device on its own rows."""
+    """`function(first, rows, *common)` on each device's rows, from row `first`, with a result for each."""
     if not mesh_axes():
-        return function((), rows, *common)
-    return take(_manually(function, P(mesh_axes()), evenly(rows), common), slice(length(rows)))
+        return function(0, rows, *common)
+    return take(_manually(function, P(mesh_axes()), evenly(rows), *common), slice(length(rows)))
 
 
 def over_shards(function: Callable[..., PyTree], rows: PyTree, *common: PyTree) -> PyTree:
-    """The sum of `function(axes, rows, *common)` over the devices. Pad the rows `evenly` first."""
-    if not mesh_axes():
-        return function((), rows, *common)
-    return _manually(lambda axes, *inputs: _total(function(axes, *inputs), axes), P(), rows, common)
+    """The sum of `function(first, rows, *common)` over the devices. Pad the rows `evenly` first."""
+    if not (axes := mesh_axes()):
+        return function(0, rows, *common)
+    return _manually(lambda *inputs: _total(function(*inputs), axes), P(), rows, *common)
+
+
+def across_shards(function: Callable[..., PyTree], rows: PyTree, others: PyTree, *common: PyTree) -> PyTree:
+    """Σ `function(first, rows, their_first, some, *common)`, as each shard of `others` visits every device.
+
+    Pad the others `evenly` first. Passed round a ring, every shard would be kept for the backward pass.
+    """
+    axes, firsts = mesh_axes(), np.arange(0, length(others), length(others) // mesh_size(), dtype=np.int32)
+
+    def local(first: Array, shards: tuple[PyTree, PyTree], *common: PyTree) -> PyTree:
+        rows, others = shards
+
+        @jax.checkpoint
+        def visit(their_first: Array) -> PyTree:
+            some = _total(_only_if(lax.axis_index(axes) * length(others) == their_first, others), axes)
+            return function(first, rows, their_first, some, *common)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, firsts[0]))
+        return lax.scan(lambda sums, each: (jax.tree.map(jnp.add, sums, visit(each)), None), zeros, firsts)[0]
+
+    return take(_manually(local, P(axes), (evenly(rows), others), *common), slice(length(rows)))
 
 
 def everywhere(function: Callable[..., PyTree], *inputs: PyTree) -> PyTree:
     """`function(*inputs)`, repeated by every device, which for small work is quicker than sharing it."""
-    return (
-        _manually(lambda _, __, *inputs: function(*inputs), P(), (), inputs)
-        if mesh_axes()
-        else function(*inputs)
-    )
-
-
-def across_shards(function: Callable[..., PyTree], rows: PyTree, others: PyTree, *common: PyTree) -> PyTree:
-    """Σ `function(axes, rows, some, first, *common)`, as each shard of `others` visits every device.
-
-    `first` is the number of the visitor's first row. Pad the others `evenly` first.
-    """
-
-    def local(axes: tuple[str, ...], shards: tuple[PyTree, PyTree], *common: PyTree) -> PyTree:
-        rows, others = shards
-
-        @jax.checkpoint  # or the backward pass would keep every visitor
-        def visit(owner: Array) -> PyTree:
-            some = _total(_only_if(lax.axis_index(axes) == owner, others), axes)
-            return function(axes, rows, some, owner * length(others), *common)
-
-        owners = jnp.arange(lax.axis_size(axes), dtype=jnp.int32)
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, owners[0]))
-        return lax.scan(lambda sums, owner: (jax.tree.map(jnp.add, sums, visit(owner)), None), zeros, owners)[
-            0
-        ]
-
-    return take(_manually(local, P(mesh_axes()), (evenly(rows), others), common), slice(length(rows)))
+    if not mesh_axes():
+        return function(*inputs)
+    return jax.shard_map(function, in_specs=P(), out_specs=P(), check_vma=False)(*inputs)
 
 
 def evenly(rows: PyTree, fill: float | None = None) -> PyTree:
     """`rows`, padded so that every device gets as many."""
     return pad(rows, ceil_div(length(rows), mesh_size()) * mesh_size(), fill)
-
-
-def first_row(axes: tuple[str, ...], rows: PyTree) -> Array:
-    """The number of this device's first row."""
-    return lax.axis_index(axes) * length(rows) if axes else 0
 
 
 def gather(rows: PyTree, indices: Array) -> PyTree:
@@ -88,35 +80,31 @@ def gather(rows: PyTree, indices: Array) -> PyTree:
 
 @jax.jit
 def _gather(rows: PyTree, indices: Array) -> PyTree:
-    def found(some: PyTree, places: Array) -> PyTree:
-        return _only_if((places >= 0) & (places < length(some)), take(some, places))
+    def found(first: Array, some: PyTree, wanted: Array) -> PyTree:
+        return _only_if((wanted >= first) & (wanted < first + length(some)), take(some, wanted - first))
 
     indices = jnp.minimum(indices, length(rows) - 1)
     if len(indices) <= _FEW or is_few(len(indices), length(rows)):
-        return over_shards(
-            lambda axes, own, wanted: found(own, wanted - first_row(axes, own)), evenly(rows), indices
-        )
-    return across_shards(lambda _, wanted, some, first: found(some, wanted - first), indices, evenly(rows))
+        return over_shards(found, evenly(rows), indices)
+    return across_shards(lambda _, wanted, first, some: found(first, some, wanted), indices, evenly(rows))
 
 
 def top_k(values: Array, count: int) -> Array:
     """The places of the largest values. Devices exchange only their own best."""
-    if not mesh_axes():
+    if not (axes := mesh_axes()):
         return lax.top_k(values, count)[1]
 
-    def merged(axes: tuple[str, ...], own: Array) -> Array:
+    def merged(first: Array, own: Array) -> Array:
         best, places = lax.top_k(own, min(count, len(own)))
-        best, places = lax.all_gather((best, places + first_row(axes, own)), axes, tiled=True)
+        best, places = lax.all_gather((best, first + places), axes, tiled=True)
         return places[lax.top_k(best, count)[1]]
 
-    return _manually(merged, P(), evenly(values, -jnp.inf), ())
+    return _manually(merged, P(), evenly(values, -jnp.inf))
 
 
-def _manually(
-    function: Callable[..., PyTree], results: P, rows: PyTree, common: tuple[PyTree, ...]
-) -> PyTree:
+def _manually(function: Callable[..., PyTree], results: P, rows: PyTree, *common: PyTree) -> PyTree:
     axes = mesh_axes()
-    local = lambda rows, common: function(axes, rows, *common)
+    local = lambda rows, common: function(lax.axis_index(axes) * length(rows), rows, *common)
     return jax.shard_map(local, in_specs=(P(axes), P()), out_specs=results, check_vma=False)(rows, common)
 
 

@@ -34,8 +34,12 @@ def in_threads(jobs: Sequence[Iterator[Any]], count: int) -> list[Any]:
         return last
 
     def finish_as_caller(job: Iterator[Any]) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return finish(job)
+        try:
+            with jax.enable_x64(x64), jax.default_device(device):
+                return finish(job)
+        except Exception:
+            abandoned.set()
+            raise
 
     if min(count, len(jobs)) == 1:
         return list(map(finish, jobs))
@@ -48,5 +52,8 @@ def in_threads(jobs: Sequence[Iterator[Any]], count: int) -> list[Any]:
 
 def in_parallel(function: Callable[[Any], Any], items: Sequence[Any], count: int | None = None) -> list[Any]:
     """`function` of each item, computed."""
-    jobs = [(jax.block_until_ready(function(each)) for each in [item]) for item in items]
-    return in_threads(jobs, count or workers())
+
+    def job(item: Any) -> Iterator[Any]:
+        yield jax.block_until_ready(function(item))
+
+    return in_threads(list(map(job, items)), count or workers())

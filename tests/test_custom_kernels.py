@@ -175,6 +175,7 @@ def test_a_derivative_rule_follows_its_closure(mode):
         (lambda x, z: ((x - z) ** 2).sum() + x[0] * z[0], False),
         (lambda x, z: ((x - x) ** 2).sum(), False),
         (lambda x, z: jnp.linalg.norm(x - z, 1), False),
+        (lambda x, z: jnp.where(((x - z) ** 2).sum() <= 9, 1.0, 0.0), False),
     ],
 )
 def test_functions_of_a_distance_take_the_matrix_product(f, recognised):

@@ -74,7 +74,9 @@ def test_bad_counts(count):
 
 
 def test_your_own_gaussian_ranks_points_where_it_underflows():
-    model = jk.fit_neighbors(lambda x, z: jax.numpy.exp(-((x - z) ** 2).sum()), [[0.0], [50.0]], [0, 1], n_neighbors=1)
+    model = jk.fit_neighbors(
+        lambda x, z: jax.numpy.exp(-((x - z) ** 2).sum()), [[0.0], [50.0]], [0, 1], n_neighbors=1
+    )
     assert jk.predict(model, [[20.0], [30.0]]).tolist() == [0, 1]
 
 

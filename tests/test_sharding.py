@@ -117,3 +117,26 @@ def test_a_sharded_model_is_saved_whole(tmp_path):
     model = FITS["svr"](jk.rbf(0.1), *shard((X, TARGETS)))
     jk.save(tmp_path / "model", model)
     close(jk.predict(jk.load(tmp_path / "model"), QUERIES), jk.predict(model, shard(QUERIES)))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_your_own_functions_on_a_mesh(kind):
+    k = jk.warp(jk.rbf(0.1), jnp.tanh) + (lambda x, z: jnp.exp(-abs(x - z).sum()))
+    arrays = X[:120], X[:120], TARGETS[:120]
+    close(jk.gram_matvec(k, *shard(arrays, make_mesh(kind))), jk.gram_matvec(k, *arrays), 1e-4)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_sharded_and_plain_arguments_mix(kind):
+    mesh, plain = make_mesh(kind), FITS["svr"](jk.rbf(0.1), X, TARGETS)
+    expected = jk.predict(plain, QUERIES)
+    close(jk.predict(plain, shard(QUERIES, mesh)), expected, 1e-4)
+    close(jk.predict(FITS["svr"](jk.rbf(0.1), X, shard(TARGETS, mesh)), QUERIES), expected, 1e-3)
+    close(jk.norm(FITS["svr"](jk.rbf(0.1), shard(X, mesh), TARGETS)), jk.norm(plain), 1e-3)
+
+
+def test_cross_validation_ignores_the_mesh():
+    fit = lambda C, X, y, **options: jk.fit_svm(jk.rbf(0.1), X, y, C=C, **options)
+    with jax.set_mesh(make_mesh()):
+        scores = jk.cross_validate(fit, np.array([0.5, 1.0]), shard(X[:120]), SIGNS[:120])
+    assert scores.shape == (2, 5) and scores.mean() > 0.7

@@ -112,6 +112,63 @@ def test_a_ridge_derivative_is_right_or_nan():
     close(found[np.isfinite(found)], expected[np.isfinite(found)], 1e-2)
 
 
+@pytest.mark.parametrize(("degree", "offset"), [(3, 2000), (2, 20000), (3, 20000)])
+def test_a_polynomial_whose_values_dwarf_their_differences(degree, offset):
+    rows = np.array([[1.0, offset], [3, offset]])
+    close(jk.decision_function(jk.fit_svm(jk.polynomial(degree), rows, [-1, 1]), rows), [-1, 1], 1e-3)
+
+
+def test_a_widened_model_under_transformations():
+    X, tame, y = points(0, 1, 1.7e9, 1.7e9 + 1), points(0, 1, 1e3, 1e3 + 1), np.array([0.0, 1, -1, 2])
+    K, model = gaussian(1, tame), jk.fit_ridge(jk.rbf(1), X, y, fit_intercept=False)
+    coef = np.linalg.solve(K + np.eye(4), y)
+    close(jax.jit(lambda model: jk.predict(model, X))(model), K @ coef)
+    close(jax.jit(lambda queries: jk.predict(model, queries))(X[:2]), K[:2] @ coef)
+    close(jk.norm(model), np.sqrt(coef @ K @ coef))
+
+
+def test_far_queries_keep_their_digits():
+    times = np.linspace(0, 3, 20)[:, None]
+    model = jk.fit_ridge(jk.periodic(1, 1), times, np.sin(2 * np.pi * times[:, 0]))
+    close(jk.predict(model, points(1.7e9 + 0.25)), jk.predict(model, points(0.25)))
+    close(jk.periodic(1, 1)([0.25], [1.7e9 + 0.125]), 0.746102)
+
+
+@pytest.mark.parametrize(
+    "k",
+    [
+        jk.kernel(lambda x, z: jnp.exp(-abs(x - z).sum())),
+        jk.warp(jk.rbf(1), jnp.abs),
+        jk.rbf(1) + 0 * jk.linear(),
+    ],
+    ids=["own", "warp", "sum"],
+)
+def test_kernels_that_allow_no_shift(k, run):
+    X = points(1.7e9, 1.7e9 + 1)
+    close(run(lambda: jk.gram(k, X))[0, 1], 0.367879)
+    close(k(*X), 0.367879)
+
+
+def test_an_outlier_is_no_reason_to_fail():
+    X, y = points(0.1, 0.2, 0.3, 1e6 + 0.1), np.array([0, 1, 1, 0])
+    assert jax.jit(lambda gamma: jk.fit_svm(jk.rbf(gamma), X, y).info.converged)(1.0)
+    assert (jk.predict(jk.fit_neighbors(jk.rbf(1), X, y, n_neighbors=1), X) == y).all()
+
+
+def test_folds_refuse_to_merge_rows():
+    fit = lambda p, X, y: jk.fit_ridge(jk.rbf(p), X, y)
+    with pytest.raises(ValueError, match="cannot tell them apart"):
+        jk.cross_validate(fit, np.array([0.03]), far_apart(1)[0], normal(40))
+
+
+def test_nystrom_is_one_model_eagerly_and_under_jit():
+    X = normal(300, 2)
+    fit = lambda alpha: jk.predict(
+        jk.fit_ridge(jk.rbf(0.5), X, np.sin(2 * X[:, 0]), alpha=alpha, centers=60), X
+    )
+    close(jax.jit(fit)(0.01), fit(0.01), 1e-3)
+
+
 def test_a_box_that_overflows_is_named():
     with pytest.raises(ValueError, match="C times a row's weight"):
         jk.fit_svm(jk.rbf(1), points(0, 1), [0, 1], C=1e30, sample_weight=[1e30, 1])

@@ -64,12 +64,12 @@ def our_kernel(problem: Generated) -> jk.Kernel:
     return dict(zip(KERNELS, kernels, strict=True))[problem.kernel]
 
 
-def exact_gram(problem: Generated) -> np.ndarray:
-    X, gamma = problem.X, problem.gamma
+def exact_gram(problem: Generated, origin: np.ndarray) -> np.ndarray:
+    X, gamma = problem.X - origin, problem.gamma
     if problem.kernel == "rbf":
         return np.exp(-gamma * cdist(X, X, "sqeuclidean"))
-    if problem.kernel == "linear":  # centring changes only the intercept, and keeps float64's digits
-        return (X - X.mean(0)) @ (X - X.mean(0)).T
+    if problem.kernel == "linear":
+        return X @ X.T
     return (gamma * X @ X.T + 1) ** 3 if problem.kernel == "poly" else np.tanh(gamma * X @ X.T + 1)
 
 
@@ -88,7 +88,7 @@ def libsvm(problem: Generated) -> np.ndarray | None:
 
 def faults_of(problem: Generated, model: jk.Model, theirs: np.ndarray | None) -> tuple[list[str], float]:
     """What is wrong with a model that claims to have converged, and its gap in float64."""
-    K, y, C = exact_gram(problem), problem.y, float(np.float32(problem.C))
+    K, y, C = exact_gram(problem, np.asarray(model.origin)), problem.y, float(np.float32(problem.C))
     beta = np.zeros(len(y))
     beta[np.asarray(model.support)] = np.array(
         [model.coef, *(() if model.remainders is None else model.remainders)], float

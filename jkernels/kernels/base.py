@@ -80,10 +80,9 @@ class Kernel(Record):
         return self.evaluate(Pair(x, x, dtype))
 
     def __call__(self, x: Any, z: Any) -> Array:
-        from jkernels.kernels.examples import read_pair
+        from jkernels.kernels.examples import evaluate_pair
 
-        kernel, pair = read_pair(self, x, z)
-        return jnp.asarray(kernel.evaluate(pair), pair.dtype)
+        return evaluate_pair(self, x, z)
 
     def __add__(self, other: Any) -> "Kernel":
         from jkernels.kernels import add, constant

@@ -7,7 +7,7 @@ import jax
 
 from jkernels.arrays import Array
 from jkernels.checks import one_of
-from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.base import Kernel
 from jkernels.kernels.functions import Function
 from jkernels.kernels.pair import Pair, Profile
 from jkernels.kernels.stationary import Radial, of_norm
@@ -47,10 +47,6 @@ class Pairwise(Custom):
     @property
     def keeps_integers(self) -> bool:
         return True
-
-    @property
-    def shift(self) -> Shift:
-        return Shift.CHANGES_NOTHING if self.function.code.of_distance else Shift.CHANGES_THE_FIT
 
     def inputs(self, example: jax.ShapeDtypeStruct, dtype: Any) -> list[jax.ShapeDtypeStruct]:
         return [example, example]

@@ -10,8 +10,8 @@ from jax import lax
 from jkernels.arrays import (
     Array,
     cast_floats,
+    float32_parts,
     float_dtype,
-    is_eager,
     is_float,
     is_sharded,
     is_traced,
@@ -19,20 +19,21 @@ from jkernels.arrays import (
     to_host,
 )
 from jkernels.checks import as_numbers, require_finite
+from jkernels.derivatives import precisely
 from jkernels.devices import mesh_axes
 from jkernels.frames import column_names, in_order
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.pair import Pair
-from jkernels.kernels.rounding import rounded_if_harmless, rounding_shows
+from jkernels.kernels.rounding import Widen, rounded_if_harmless, rounding_shows
 from jkernels.sparse import SparseRows
 
 
 class Examples(NamedTuple):
     """A kernel bound to one or more sets of examples, from which `origin` has been removed.
 
-    A set is wider than the working type, that of `origin`, only if the reader asked for every digit.
+    A set is wider than the working type, that of `origin`, only if the reader could take float64.
     """
 
     kernel: Kernel
@@ -53,38 +54,67 @@ class Examples(NamedTuple):
 
 
 def read_examples(
-    k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, may_widen: bool = False, **sets: Any
+    k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, widen: Widen = Widen.NEVER, **sets: Any
 ) -> Examples:
-    """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect.
-
-    With `may_widen`, sets whose rounding to float32 would show come back in float64.
-    """
+    """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect."""
     kernel = as_kernel(k)
     names = column_names(next(iter(sets.values())))
     arrays = [read_rows(kernel, name, in_order(rows, names)) for name, rows in sets.items()]
-    return _convert(kernel, arrays, tolerated, may_widen)
+    return _convert(kernel, arrays, tolerated, widen)
 
 
 def read_pair(k: Any, x: Any, z: Any) -> tuple[Kernel, Pair]:
+    return _as_pair(_read_two(k, x, z).narrowed())
+
+
+def evaluate_pair(k: Any, x: Any, z: Any) -> Array:
+    examples = _read_two(k, x, z)
+
+    def value(dtype: Any, kernel: Kernel) -> Array:
+        own = examples._replace(kernel=kernel)
+        _, pair = _as_pair(own if dtype == np.float64 else own.narrowed())
+        return jnp.asarray(kernel.evaluate(Pair(pair.x, pair.z, dtype)), dtype)
+
+    return (
+        precisely(value, examples.dtype, examples.kernel)
+        if examples.is_wide
+        else value(examples.dtype, examples.kernel)
+    )
+
+
+def _read_two(k: Any, x: Any, z: Any) -> Examples:
     arrays = [as_numbers("x", x)[None], as_numbers("z", z)[None]]
-    examples = _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING, may_widen=True)
-    kernel, (xs, zs), origin = examples
-    if examples.is_wide and kernel.shift is Shift.CHANGES_NOTHING:  # only their difference matters
-        xs, zs = xs - zs, np.zeros_like(zs)
-    xs, zs = cast_floats((xs, zs), origin.dtype)
-    return kernel, Pair(jnp.asarray(xs[0]), jnp.asarray(zs[0]), origin.dtype)
+    return _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING, Widen.IF_IT_SHOWS)
 
 
-def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array, wide: bool = False) -> Examples:
-    """New rows for a model with these points and this origin. If `wide`, concrete ones keep every digit."""
-    X = given = read_rows(kernel, "X", X)
+def _as_pair(examples: Examples) -> tuple[Kernel, Pair]:
+    xs, zs = examples.sets
+    return examples.kernel, Pair(jnp.asarray(xs[0]), jnp.asarray(zs[0]), examples.dtype)
+
+
+def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> Examples:
+    """New rows for a model with these points and this origin."""
     origin = (
         origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
     )
     if kernel.keeps_integers and is_float(points):
         X = X.astype(origin.dtype)
-    examples = convert(kernel, [X], origin)
-    return _widened(examples, [given]) if wide and is_eager(X, origin) and namespace(X) is np else examples
+    return convert(kernel, [X], origin)
+
+
+def in_parts_if_needed(queries: Examples, given: Array, points_are_wide: bool) -> Examples:
+    """If rounding the `given` rows would show, each becomes a stack of parts whose sum has every digit."""
+    kernel, (rounded,), origin = queries
+    if not isinstance(given, np.ndarray) or rounded.dtype != np.float32:
+        return queries
+    rounded = given.astype(np.float32) if is_traced(rounded) else rounded
+    if not rounding_shows(kernel, [given], [rounded], Widen.IF_IT_SHOWS if points_are_wide else Widen.IF_FAR):
+        return queries
+    xp = namespace(origin)
+    first, *rest = float32_parts(given.astype(np.float64))
+    return queries._replace(
+        sets=[xp.stack([first, xp.broadcast_to(-xp.asarray(origin), given.shape), *rest], 1)]
+    )
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
@@ -121,7 +151,7 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
     return Examples(cast_floats(bound, origin.dtype), sets, origin)
 
 
-def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, may_widen: bool) -> Examples:
+def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, widen: Widen) -> Examples:
     origin = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
     shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
     if shiftable and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
@@ -130,10 +160,10 @@ def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, may_widen: b
         origin = _lossless_origin(known or arrays[:1], origin.dtype)
         origin = origin if is_traced(origin) else to_host(origin)
     examples = convert(kernel, arrays, origin)
-    if namespace(arrays) is jnp or not rounding_shows(examples.kernel, arrays, examples.sets):
+    if namespace(arrays) is jnp or not rounding_shows(examples.kernel, arrays, examples.sets, widen):
         return examples
     wide = _widened(examples, arrays)
-    return wide if may_widen and not examples.kernel.has_fixed_precision else wide.narrowed()
+    return wide if widen is not Widen.NEVER and not examples.kernel.has_fixed_precision else wide.narrowed()
 
 
 def _widened(examples: Examples, arrays: list[np.ndarray]) -> Examples:

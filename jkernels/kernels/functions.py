@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.sharding import AbstractMesh, use_abstract_mesh
 
 from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
 from jkernels.kernels.base import show
@@ -84,7 +85,8 @@ class Function(Record):
             return result.astype(dtype) if is_float(result) else result
 
         try:
-            with jax.default_matmul_precision("highest"):  # or a GPU would round `x @ z` to 10 bits
+            # A GPU would round `x @ z` to 10 bits, and a program that named a mesh could not run within one.
+            with jax.default_matmul_precision("highest"), use_abstract_mesh(AbstractMesh((), ())):
                 closed = jax.make_jaxpr(fresh)(inputs, params)
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(

@@ -33,6 +33,8 @@ def ranking(kernel: Kernel) -> Kernel:
         return ranking(kernel.kernel)
     if isinstance(kernel, Normalize) and (closed_form := kernel.kernel.normalized()) is not None:
         return ranking(closed_form)
+    if isinstance(kernel, Pairwise) and kernel.function.code.of_distance:
+        return _OwnDistance(kernel, [_Recognised(kernel)])
     if kernel.shift is not Shift.CHANGES_NOTHING:
         return _FeatureDistance(kernel)
     if isinstance(kernel, Exp | Normalize):
@@ -46,8 +48,6 @@ def ranking(kernel: Kernel) -> Kernel:
 
 def _radial_parts(kernel: Kernel) -> list[Radial] | None:
     """The radial kernels that this one is an increasing function of, if it is of nothing else."""
-    if isinstance(kernel, Pairwise) and kernel.function.code.of_distance:
-        return [_Recognised(kernel)]
     if isinstance(kernel, Radial | Constant):
         return [kernel] if isinstance(kernel, Radial) else []
     if not isinstance(kernel, Sum | Product | Scale | Power | PowerSeries | Exp | Normalize):

@@ -7,6 +7,7 @@ import jax
 from jkernels.arrays import finite_rows
 from jkernels.checks import whole_number
 from jkernels.kernels.base import Shift
+from jkernels.kernels.rounding import Widen, require_distinct
 from jkernels.labels import encode, require_two_classes
 from jkernels.learners.training import read_training
 from jkernels.model import Neighbors
@@ -19,8 +20,11 @@ def fit_neighbors(
 
     A tied vote goes to the first class, and a tied distance to the earlier row.
     """
-    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory)
+    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory, Widen.ALWAYS)
     kernel, (X,), origin = training.examples
+    if training.examples.is_wide:  # only the order of distances matters, so the kernel has no say
+        require_distinct(X)
+        X = X.astype(origin.dtype)
     if (n_neighbors := whole_number("n_neighbors", n_neighbors, 1)) > len(X):
         raise ValueError(f"n_neighbors is {n_neighbors}, but X has only {len(X)} rows. Lower it.")
     labels = encode(y, len(X), classes)

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, bucket, finite_rows, is_traced, namespace, pad
+from jkernels.arrays import Array, bucket, finite_rows, is_traced, namespace, pad, to_host
 from jkernels.checks import iteration_cap
 from jkernels.derivatives import in_float64
 from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.examples import read_queries
+from jkernels.kernels.examples import convert_queries, read_rows
 from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
@@ -66,12 +66,18 @@ def fit_perceptron(
             raise ValueError(
                 f"init must be a classifier, fitted with concrete labels or classes=; got {init}."
             )
-        if isinstance(init.points, SparseRows):
+        if isinstance(init.points, SparseRows) or init.point_remainders is not None:
             raise ValueError(
-                "A perceptron cannot continue from wide sparse rows. Fit on all the rows at once."
+                "A perceptron cannot continue from wide sparse rows, or from points that needed float64. "
+                "Fit on all the rows at once."
             )
         init = init.replace(kernel=as_kernel(k), calibration=None)
-        examples = read_queries(init.kernel, in_order(X, init.feature_names), init.points, init.origin)
+        examples = convert_queries(
+            init.kernel,
+            read_rows(init.kernel, "X", in_order(X, init.feature_names)),
+            init.points,
+            init.origin,
+        )
         training = training._replace(examples=examples, feature_names=init.feature_names)
         labels = encode(y, training.rows, init.classes)
         decisions = scores_of(init, X, True, memory).reshape(training.rows, -1)
@@ -89,7 +95,7 @@ def fit_perceptron(
     learn = functools.partial(_learn, labels.count, bool(average), memory, progress)
     weights, intercept, info = in_float64(learn, decisions, keeping=(course, valid))
     if not is_traced(info):
-        weights, intercept, info = jax.device_get((weights, intercept, info))
+        weights, intercept, info = to_host((weights, intercept, info))
         if info.status == Status.INVALID:
             raise undefined(kernel)
         if not info.converged:

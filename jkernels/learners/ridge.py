@@ -8,6 +8,7 @@ import numpy as np
 from jkernels.arrays import Array, bucket, is_eager, is_traced, namespace, pad, take, to_device, to_host
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.rounding import Widen
 from jkernels.learners.training import narrowed_points, read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
@@ -49,7 +50,7 @@ def fit_ridge(
         progress: Show a bar with the residual, on an eager fit by conjugate gradients.
     """
     tolerated = Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
-    training = read_training(k, X, sample_weight, tolerated, memory, may_widen=True)
+    training = read_training(k, X, sample_weight, tolerated, memory, Widen.IF_IT_SHOWS)
     training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
     training, y, offset = read_targets(training, y, centred=fit_intercept)
     kernel, (X,), origin = (
@@ -80,7 +81,7 @@ def fit_ridge(
         bool(fit_intercept),
         read_memory(memory),
         eps,
-        jitter=1e-6 if single and not is_eager(problem) else 0.0,
+        jitter=1e-6 if single else 0.0,
         progress=progress,
     )
     solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)

@@ -11,12 +11,7 @@ from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
 from jkernels.labels import class_weights, encode, require_two_classes
 from jkernels.learners.one_vs_one import Fit, each_pair
-from jkernels.learners.training import (
-    box_sizes,
-    read_training,
-    sparse_model,
-    weights_by_row,
-)
+from jkernels.learners.training import box_sizes, read_training, sparse_model, weights_by_row, widening_for
 from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
@@ -56,7 +51,7 @@ def fit_svm(
         memory: The working memory, in bytes.
         progress: Show a bar with the gap, on an eager fit.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, may_widen=True)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, widening_for(C))
     if nu is None:
         training, C = training.number("C", 1.0 if C is None else C)
     elif C is None:

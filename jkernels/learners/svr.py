@@ -7,7 +7,14 @@ import numpy as np
 from jkernels.arrays import namespace
 from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
 from jkernels.kernels.base import Shift
-from jkernels.learners.training import box_sizes, read_targets, read_training, sparse_model, weights_by_row
+from jkernels.learners.training import (
+    box_sizes,
+    read_targets,
+    read_training,
+    sparse_model,
+    weights_by_row,
+    widening_for,
+)
 from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
@@ -38,7 +45,7 @@ def fit_svr(
     """
     if epsilon is not None and nu is not None:
         raise ValueError("fit_svr takes epsilon or nu, not both: nu chooses the tube's width.")
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, may_widen=True)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, widening_for(C))
     training, C = training.number("C", C)
     training, y, offset = read_targets(training, y, centred=True)
     y, rows, box = one_per_row("y", y, training.rows), training.rows, box_sizes(C, training.weights)

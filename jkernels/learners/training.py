@@ -1,5 +1,6 @@
 """What every fit does first and last: read its data, and build its model."""
 
+import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -7,15 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import (
-    Array,
-    float32_parts,
-    is_sharded,
-    is_traced,
-    namespace,
-    to_device,
-    to_host,
-)
+from jkernels.arrays import Array, float32_parts, is_sharded, is_traced, namespace, to_device, to_host
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -29,6 +22,7 @@ from jkernels.checks import (
 from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
 from jkernels.kernels.examples import Examples, read_examples
+from jkernels.kernels.rounding import Widen
 from jkernels.matrices.sparsity import hold
 from jkernels.model import Model
 
@@ -49,15 +43,25 @@ class Training(NamedTuple):
         return self._replace(valid=self.valid & RANGES[allowed](value)), value
 
 
+def widening_for(C: Any) -> Widen:
+    """Coefficients as large as a large C magnify even the least rounding of the rows."""
+    return Widen.ALWAYS if isinstance(C, numbers.Real) and float(C) >= 1e4 else Widen.IF_IT_SHOWS
+
+
 def box_sizes(C: Array, weights: Array) -> Array:
     with np.errstate(over="ignore"):
         return _narrowed("C times a row's weight", C * weights, NON_NEGATIVE, weights.dtype)
 
 
 def read_training(
-    k: Any, X: Any, sample_weight: Any, tolerated: Shift, memory: int | None = None, may_widen: bool = False
+    k: Any,
+    X: Any,
+    sample_weight: Any,
+    tolerated: Shift,
+    memory: int | None = None,
+    widen: Widen = Widen.NEVER,
 ) -> Training:
-    examples = read_examples(k, tolerated, may_widen, X=hold(k, memory, X)[0])
+    examples = read_examples(k, tolerated, widen, X=hold(k, memory, X)[0])
     if not (rows := len(examples.sets[0])):
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)

@@ -14,6 +14,7 @@ from jkernels.checks import as_numbers, require_finite
 from jkernels.derivatives import precisely
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.examples import Examples, read_examples
+from jkernels.kernels.rounding import Widen
 from jkernels.matrices.budget import read_memory, require_room
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
@@ -62,7 +63,10 @@ def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) ->
 
 def _read(k: Any, memory: int | None, **sets: Any) -> Examples:
     return read_examples(
-        k, Shift.CHANGES_NOTHING, True, **dict(zip(sets, hold(k, memory, *sets.values()), strict=True))
+        k,
+        Shift.CHANGES_NOTHING,
+        Widen.IF_IT_SHOWS,
+        **dict(zip(sets, hold(k, memory, *sets.values()), strict=True)),
     )
 
 

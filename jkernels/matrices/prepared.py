@@ -29,7 +29,12 @@ class Prepared(NamedTuple):
 
     notes: list[PyTree]
     diagonal: Array
-    fragile: Array | None  # whether the matrix product's rounding could show in a kernel value
+    blur: Array | None  # the most that the matrix product's rounding could move a kernel value, as a share
+
+    @property
+    def fragile(self) -> Array | None:
+        """Whether that is too much."""
+        return None if self.blur is None else ~(self.blur <= distances.tolerance(self.dtype))
 
     @property
     def dtype(self) -> Any:
@@ -53,8 +58,8 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
         if jnp.ndim(values) == 0:
             return Prepared(notes, jnp.asarray(values, dtype), None)
         exact, rounded = values
-        robust = abs(rounded - exact).max() <= distances.tolerance(dtype) * abs(exact).max()
-        return Prepared(notes, exact[0], ~robust)
+        error, size = lax.stop_gradient((abs(rounded - exact).max(), abs(exact).max()))
+        return Prepared(notes, exact[0], jnp.where(error == 0, 0, error / size))
 
     def local(_: Any, X: Array, kernel: Kernel, sample: Array | None) -> Prepared:
         rows = memory // footprint(lambda x: kernel.diagonal(x, dtype), X[0])

@@ -13,7 +13,7 @@ from jkernels.matrices.budget import scratch_bytes, tile_shape
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import matmul, tile
-from jkernels.shards import across_shards, evenly, first_row, is_few, on_shards, over_shards
+from jkernels.shards import across_shards, evenly, is_few, on_shards, over_shards
 
 _BAND = 512  # rows that are computed, or skipped, together
 
@@ -59,32 +59,22 @@ def product(
     `wanted` on may be left at zero. Both may be traced.
     """
 
-    def part(top: Array, rows: Prepared, left: Array, terms: PyTree, common: PyTree) -> Array:
-        kernel, *ends = common
+    def part(top: Array, rows: Prepared, left: Array, terms: PyTree, kernel: Kernel, ends: PyTree) -> Array:
         count, wanted = (
-            None if end is None else end - start for end, start in zip(ends, (left, top), strict=True)
+            None if end is None else end - first for end, first in zip(ends, (left, top), strict=True)
         )
-        return _product(kernel, rows, *terms, memory, count, wanted)  # type: ignore[call-arg]
+        return _product(kernel, rows, terms[0], terms[1], memory, count, wanted)
 
-    common = kernel, count, wanted
+    # On a mesh, a side that is short goes to every device, and two long ones meet shard by shard.
+    common = kernel, (count, wanted)
     if not mesh_axes() or is_few(len(V), length(rows)):
-        return on_shards(
-            lambda axes, own, *rest: part(first_row(axes, own), own, 0, *rest), rows, (columns, V), common
-        )
+        return on_shards(lambda top, own, *rest: part(top, own, 0, *rest), rows, (columns, V), *common)
     terms = evenly(columns), evenly(V, 0)
     if is_few(length(rows), len(V)):
         return over_shards(
-            lambda axes, own, rows, common: part(0, rows, first_row(axes, own), own, common),
-            terms,
-            rows,
-            common,
+            lambda left, own, rows, *rest: part(0, rows, left, own, *rest), terms, rows, *common
         )
-    return across_shards(
-        lambda axes, own, some, left, common: part(first_row(axes, own), own, left, some, common),
-        rows,
-        terms,
-        common,
-    )
+    return across_shards(part, rows, terms, *common)
 
 
 def _product(

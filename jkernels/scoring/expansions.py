@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -75,11 +76,10 @@ class _Grouped(NamedTuple):
 
 
 class _Precise(NamedTuple):
-    """Points whose weights have more digits than float32."""
+    """An expansion with more digits than float32. Each point and weight is a stack of parts to be summed."""
 
     points: Array
-    point_remainders: Array | None
-    parts: Array
+    weights: Array
     members: Array | None
 
     @property
@@ -88,13 +88,21 @@ class _Precise(NamedTuple):
 
     def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
         def evaluate(dtype: Any, kernel: Kernel, X: Array, precise: _Precise) -> Array:
-            points = precise.points
-            if precise.point_remainders is not None:
-                points += precise.point_remainders.sum(1)
-            grouped = _group(kernel, points, precise.parts.sum(0), precise.members, memory)
-            return grouped.margins(kernel, X, memory)
+            points, weights = jax.tree.map(_summed, precise[:2])
+            X = _summed(X) if len(X.shape) > len(points.shape) else X
+            return _group(kernel, points, weights, precise.members, memory).margins(kernel, X, memory)
 
-        return precisely(evaluate, self.parts.dtype, kernel, X, self)
+        return precisely(evaluate, self.weights.dtype, kernel, X, self)
+
+
+def _summed(parts: Array) -> Array:
+    return functools.reduce(operator.add, jnp.unstack(parts, axis=1))
+
+
+def _in_parts(values: Array, remainders: Array | None) -> Array:
+    if remainders is None:
+        return jax.tree.map(lambda leaf: leaf[:, None], values)
+    return namespace(values, remainders).stack([values, *remainders.astype(values.dtype)], 1)
 
 
 class Arranged(NamedTuple):
@@ -105,34 +113,29 @@ class Arranged(NamedTuple):
 
 def threads_for(model: Arranged) -> int:
     """A sparse product runs on one core, so batches of rows should run side by side."""
-    return workers() if getattr(model.expansion, "compressed", None) else 1
+    return (
+        workers() if isinstance(model.expansion, _Grouped) and model.expansion.compressed is not None else 1
+    )
 
 
 def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
-    dtype, members = examples.dtype, model.members
-    points, weights, remainders = arrays = model.points, model.weights, model.remainders
-    point_remainders = None if model.point_remainders is None else model.point_remainders.swapaxes(0, 1)
-    if not is_traced(arrays, members):
-        points = points if is_sharded(points) else to_host(points)
-        weights, remainders, members = to_host((weights, remainders, members))
-        size = bucket(len(points))
-        (points, point_remainders), weights = (
-            pad((points, to_host(point_remainders)), size),
-            pad(weights, size, 0),
-        )
-        remainders = None if remainders is None else pad(remainders.swapaxes(0, 1), size, 0).swapaxes(0, 1)
+    (queries,), dtype, points = examples.sets, examples.dtype, model.points
+    arrays = model.weights, model.remainders, model.point_remainders, model.members
+    concrete = not is_traced(points, arrays)
+    weights, remainders, point_remainders, members = to_host(arrays) if concrete else arrays
+    points = to_host(points) if concrete and not is_sharded(points) else points
+    points, weights = points.astype(queries.dtype), weights.astype(dtype)
+    if precise := remainders is not None or len(queries.shape) > len(points.shape):
+        points, weights = _in_parts(points, point_remainders), _in_parts(weights, remainders)
+    if concrete:
+        points, weights = pad(points, size := bucket(len(points))), pad(weights, size, 0)
         members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
-    points, weights = (
-        points.astype(dtype if examples.is_wide else examples.sets[0].dtype),
-        weights.astype(dtype),
-    )
-    if remainders is None:
+    if precise:
+        expansion = to_device(_Precise(points, weights, members))
+    else:
         many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
         compressed = compress(points) if many and is_eager(model, examples) else None
         expansion = _group(examples.kernel, points, weights, members, memory, compressed)
-    else:
-        parts = namespace(weights, remainders).concatenate([weights[None], remainders.astype(dtype)])
-        expansion = to_device(_Precise(points, point_remainders, parts, members))
     return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
 
 

@@ -93,8 +93,9 @@ def ascend(
             staying = first_where(free)[: len(kept)]
             scratch = Scratch(chosen[staying], None if kept_gram is None else K[staying][:, staying], cache)
         beta, stalled = beta.at[chosen].set(after, mode="drop"), (after == before).all()
+        drift = jnp.maximum(state.drift, 2.0**-52 * abs(move * block.diagonal).max().astype(beta.dtype))
         beta, gradient = by_rows((beta, gradient - change))
-        return Iterate(beta, gradient, state.steps + steps, state.rounds + 1, stalled, scratch)
+        return Iterate(beta, gradient, state.steps + steps, state.rounds + 1, stalled, drift, scratch)
 
     return lax.while_loop(keep_going, one_round, state)
 

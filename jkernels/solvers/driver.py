@@ -10,15 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import (
-    is_eager,
-    is_traced,
-    length,
-    split,
-    take,
-    to_device,
-    to_host,
-)
+from jkernels.arrays import is_eager, is_traced, length, split, take, to_device, to_host
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.matrices.prepared import Prepared
 from jkernels.progress import progress_bar
@@ -81,21 +73,15 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, 
             while running:
                 started = time.perf_counter()
                 state, cache, solution = advance(own, batch, state, cache, np.int32(rounds), plan)
-                info = to_host(jax.block_until_ready(solution.info))  # this wait hears Ctrl-C
+                info = to_host(solution.info)
                 running = ((info.status == Status.MAX_ITER) & (info.iterations < shared.max_iter)).any()
-                if running and jax.process_count() > 1:  # all must make the same calls, whatever their clocks
-                    rounds = _ROUNDS_IN_STEP
-                elif running:
-                    rounds = max(
-                        int(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - started), 16)), 1
-                    )
+                if running:
+                    rounds = _next_rounds(rounds, time.perf_counter() - started)
                 else:
                     solutions.append(to_host(solution._replace(info=info)))
                 if not (many and running):
-                    report(
-                        min(next(solved), length(tasks)) if many else info.iterations.sum(),
-                        gap=info.gap.max(),
-                    )
+                    done = min(next(solved), length(tasks)) if many else info.iterations.sum()
+                    report(done, gap=info.gap.max())
                 yield solutions
 
     bar = progress_bar(progress, "pairs", length(tasks)) if many else progress_bar(progress, "steps")
@@ -104,6 +90,12 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, 
         by_worker = in_threads(list(map(solve, shares)), plan.workers)
     solutions = [by_worker[index % plan.workers][index // plan.workers] for index in range(length(batches))]
     return take(jax.tree.map(lambda *leaves: np.concatenate(leaves), *solutions), slice(length(tasks)))
+
+
+def _next_rounds(rounds: int, seconds: float) -> int:
+    if jax.process_count() > 1:  # all must make the same calls, whatever their clocks say
+        return _ROUNDS_IN_STEP
+    return max(int(rounds * min(_SECONDS_PER_CALL / seconds, 16)), 1)
 
 
 def _part_finder(shared: Shared, tasks: Task, plan: Plan) -> Callable[[Task], Shared]:

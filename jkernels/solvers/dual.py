@@ -4,12 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jkernels.arrays import (
-    Array,
-    is_float,
-    is_traced,
-    namespace,
-)
+from jkernels.arrays import Array, is_float, is_traced, namespace
 from jkernels.checks import as_numbers, parameter, require_finite
 from jkernels.kernels.examples import read_examples
 from jkernels.matrices.sparsity import hold

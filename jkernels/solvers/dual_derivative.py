@@ -91,7 +91,9 @@ def differentiable(
     beta, multipliers = each(_solution, (outcomes.beta, outcomes.multipliers), outcomes)
     # Apart from the rest, so that a loss that does not use the objective does not pay for it.
     objective = each(_objective, outcomes.info.objective, outcomes._replace(beta=beta))
-    return Outcome(beta, multipliers, outcomes.anchors, outcomes.info._replace(objective=objective))
+    return outcomes._replace(
+        beta=beta, multipliers=multipliers, info=outcomes.info._replace(objective=objective)
+    )
 
 
 def _face_of(

@@ -36,7 +36,7 @@ def ascend(dual: Dual, state: Iterate, keep_going: Callable[[Iterate], Array]) -
 
         stalled = (beta == state.beta).all() & (state.scratch.ahead == beta).all()
         momentum = Momentum(K, step_size, ahead, gradient_ahead, age)
-        return Iterate(beta, gradient, state.steps + 1, state.rounds + 1, stalled, momentum)
+        return Iterate(beta, gradient, state.steps + 1, state.rounds + 1, stalled, state.drift, momentum)
 
     return lax.while_loop(keep_going, step, state)
 

@@ -23,6 +23,8 @@ from jkernels.shards import evenly, everywhere, gather, over_shards
 from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients, inverse_factor
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
+_MOST_DAMPING = 0.01  # of a Nyström fit's objective
+
 
 class Ridge(NamedTuple):
     kernel: Kernel
@@ -46,7 +48,7 @@ class Options(NamedTuple):
     intercept: bool
     memory: int
     eps: float  # the kernel's rounding in float64, where a user's float32 function has no more digits
-    jitter: float  # the least that the centres' Gram matrix is shifted by
+    jitter: float  # the share of its diagonal that the centres' Gram matrix is shifted by, if harmless
     progress: bool
 
 
@@ -55,6 +57,7 @@ class Solved(NamedTuple):
     converged: Array
     iterations: Array
     largest_diagonal: Array
+    smooth: Array = True  # False if the solver knows that the working type cannot resolve a derivative
 
 
 _compiled = functools.partial(jax.jit, static_argnames="options")
@@ -191,9 +194,9 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     height = max(min(memory // (32 * count), 2048 if on_cpu() else 65536), 1)
 
     K = everywhere(lambda kernel, centers: matrix(kernel, centers, centers, memory), problem.kernel, centers)
-    # Close centres make K singular; the shift is at its rounding.
-    shift = max(4 * options.eps * count**0.5, options.jitter) * jnp.diagonal(K).max()
-    basis = block_diag(inverse_factor(K, shift + 1e-300).T, jnp.ones((1, 1), K.dtype))
+    largest = jnp.diagonal(K).max()
+    shift = 4 * options.eps * count**0.5 * largest + 1e-300  # close centres make K singular to its rounding
+    basis = block_diag(inverse_factor(K, shift).T, jnp.ones((1, 1), K.dtype))
 
     def sums(
         _: Any, rows: tuple[Array, ...], kernel: Kernel, centers: Prepared, reference: Array, basis: Array
@@ -216,9 +219,19 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     penalty = jnp.maximum(
         problem.alpha, 2e-15 * jnp.diagonal(normal)[:-1].max() + 1e-300
     )  # at least the rounding
-    factor = cholesky(normal, jnp.append(jnp.full(count, penalty), float(not options.intercept)))
-    solution = cho_solve((factor, True), moments if right is None else matmul(basis.T, right))
-    return _solved(matmul(basis, solution), centers)
+    diagonal = jnp.append(jnp.full(count, penalty), float(not options.intercept))
+    sides = moments if right is None else matmul(basis.T, right)
+    # A slight penalty on the coefficients keeps them small enough for a derivative in the working type.
+    damping = problem.alpha * options.jitter * largest * matmul(basis[:-1].T, basis[:-1])
+    exact, damped = (cho_solve((cholesky(A, diagonal), True), sides) for A in (normal, normal + damping))
+    if right is not None:
+        return _solved(matmul(basis, damped), centers)
+    squares = (problem.weights[:, None] * problem.targets**2).sum(0)
+    least, reached = (
+        squares - (solution * moments).sum(0) for solution in (exact, damped)
+    )  # of the objective
+    harmless = (reached - least <= _MOST_DAMPING * least + 1e-12 * squares).all()
+    return _solved(matmul(basis, jnp.where(harmless, damped, exact)), centers)._replace(smooth=harmless)
 
 
 def _solved(unknowns: Array, data: Prepared) -> Solved:

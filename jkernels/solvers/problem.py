@@ -60,6 +60,7 @@ class Iterate(NamedTuple):
     steps: Array
     rounds: Array
     stalled: Array
+    drift: Array  # about how far even float64's rounding has moved g, which large moves can make matter
     scratch: PyTree  # whatever else one solver carries
 
 
@@ -130,5 +131,5 @@ def _rescaled(dual: Dual, start: Array) -> Array:
     """Coefficients that fill the same, largest share of their boxes sat on the bounds of another C."""
     bound = jnp.where(start > 0, dual.hi, dual.lo)
     share = jnp.where(bound != 0, start / bound, 0)
-    bounded = (share > 0) & (share >= share.max() * (1 - 1e-6))
+    bounded = (share > 1e-4) & (share >= share.max() * (1 - 1e-6))
     return jnp.where(bounded.sum() > 1, jnp.where(bounded, bound, start / share.max()), start)

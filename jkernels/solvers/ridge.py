@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, finite_rows, float32_parts, is_eager
+from jkernels.arrays import Array, finite_rows, float32_parts, is_eager, to_host
 from jkernels.derivatives import in_float64
 from jkernels.devices import mesh_axes
 from jkernels.matrices.budget import show_bytes
@@ -42,6 +42,7 @@ def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: boo
             problem, solution.unknowns, trusted, method, options._replace(progress=False)
         )
         return solution._replace(unknowns=unknowns)
+    solution = to_host(solution)
     capped = solution.info.status == Status.MAX_ITER and solution.info.iterations >= problem.max_iter
     if not method.wide and not (solution.info.converged and solution.smooth) and not capped:
         return _attempt(problem, valid, method._replace(wide=True), options)  # float32 was too coarse
@@ -89,7 +90,7 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
     most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
-    smooth = (float(np.finfo(dtype).eps) * growth <= most * spread).all()
+    smooth = solved.smooth & (float(np.finfo(dtype).eps) * growth <= most * spread).all()
     unknowns, info = (
         jnp.where(valid, solved.unknowns, jnp.nan),
         report(solved.converged, solved.iterations, valid),

@@ -7,12 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jkernels.arrays import (
-    Array,
-    PyTree,
-    cast_floats,
-    take,
-)
+from jkernels.arrays import Array, PyTree, cast_floats, take
 from jkernels.matrices.cache import ColumnCache, sum_of_rows
 from jkernels.shards import by_rows
 from jkernels.solvers import blocks, full
@@ -26,6 +21,7 @@ class Outcome(NamedTuple):
     beta: Array
     multipliers: Array
     anchors: Array
+    drift: Array
     info: FitInfo
 
 
@@ -76,7 +72,15 @@ def _first_state(gram: Gram, batch: Task, plan: Plan) -> Iterate:
                 else blocks.one_block(K)
             )
         valid, zero = task.valid & jnp.isfinite(gram.data.diagonal).all(), jnp.int32(0)
-        return Iterate(beta, jnp.where(valid, gradient, jnp.nan), zero, zero, jnp.bool(False), scratch)
+        return Iterate(
+            beta,
+            jnp.where(valid, gradient, jnp.nan),
+            zero,
+            zero,
+            jnp.bool(False),
+            jnp.zeros((), beta.dtype),
+            scratch,
+        )
 
     return _side_by_side(first, plan)(batch)
 
@@ -144,5 +148,9 @@ def _conclude(dual: Dual, state: Iterate, tol: Array) -> Outcome:
     info = FitInfo(gap <= tol, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
     weights = jnp.where(jnp.isnan(gap), jnp.nan, anchors(dual, beta, gradient))
     return Outcome(
-        jnp.where(jnp.isnan(gap), jnp.nan, beta), dual.group_sums(weights * gradient), weights, info
+        jnp.where(jnp.isnan(gap), jnp.nan, beta),
+        dual.group_sums(weights * gradient),
+        weights,
+        state.drift,
+        info,
     )

@@ -22,6 +22,7 @@ from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.matrices.budget import read_memory
+from jkernels.matrices.distances import tolerance
 from jkernels.matrices.gram import undefined
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.sparsity import compress
@@ -101,21 +102,9 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     if is_traced(X):
         tasks = tasks._replace(valid=tasks.valid & finite_rows(X).all())
 
-    if not examples.is_wide:
-        outcomes, data = _attempt(kernel, X, tasks, classes, settings)
-        noise = _noise(data, tasks, outcomes.beta)
-    traced = not examples.is_wide and is_traced(outcomes, kernel, data, tasks)
-    can_widen = not traced and dtype == np.float32 and not kernel.has_fixed_precision
-    if examples.is_wide or (
-        can_widen and ((noise > _MOST_NOISE * tol) & (outcomes.info.iterations < cap)).any()
-    ):
-        start, steps = (tasks.start, 0) if examples.is_wide else (outcomes.beta, outcomes.info.iterations)
-        with jax.enable_x64():
-            wide = cast_floats((kernel, X, tasks._replace(start=start)), np.float64)
-            outcomes, data = _attempt(wide[0], wide[1], wide[2], classes, settings, steps)
-            noise = _noise(data, tasks, outcomes.beta)
+    outcomes, data, noise = _in_enough_digits(kernel, X, tasks, classes, settings)
     outcomes = _unless_drowned(outcomes, noise, tasks.dual)
-    if traced:
+    if is_traced(outcomes, kernel, data, tasks):
         outcomes = differentiable(kernel, data, tasks, outcomes, settings.zeros_stay, memory)
 
     beta, multipliers, info = outcomes.beta, outcomes.multipliers, combined(outcomes.info)
@@ -124,9 +113,31 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
     return DualSolution(beta, multipliers, cast_floats(info, dtype))
 
 
+_Attempt = tuple[Outcome, Prepared, Array]  # the last is the noise
+
+
+def _in_enough_digits(kernel: Kernel, X: Array, tasks: Task, classes: int, settings: Settings) -> _Attempt:
+    """Solve in the working type, and go on in float64 if X has more digits or the result needs them."""
+    earlier_steps = 0
+    if X.dtype != np.float64 or tasks.dual.lo.dtype == np.float64:
+        outcomes, data, noise = attempt = _attempt(kernel, X, tasks, classes, settings, 0)
+        if is_traced(attempt, kernel, tasks) or data.dtype == np.float64 or kernel.has_fixed_precision:
+            return attempt
+        earlier_steps = outcomes.info.iterations
+        if not (
+            (noise * _roughness(data) > _MOST_NOISE * settings.tol) & (earlier_steps < settings.max_iter)
+        ).any():
+            return attempt
+        if noise.max() < 1:  # any worse is no start, and could make even float64 drift
+            tasks = tasks._replace(start=outcomes.beta)
+    with jax.enable_x64():
+        kernel, X, tasks = cast_floats((kernel, X, tasks), np.float64)
+        return _attempt(kernel, X, tasks, classes, settings, earlier_steps)
+
+
 def _attempt(
-    kernel: Kernel, X: Array, tasks: Task, classes: int, settings: Settings, earlier_steps: Array = 0
-) -> tuple[Outcome, Prepared]:
+    kernel: Kernel, X: Array, tasks: Task, classes: int, settings: Settings, earlier_steps: Array
+) -> _Attempt:
     dtype, memory = tasks.dual.lo.dtype, settings.memory
     compressed = compress(X) if tasks.subset is None and len(X) > _LARGE else None
     data = prepare(kernel, X, sample_of(X) if compressed is None else None, dtype, memory)
@@ -134,9 +145,8 @@ def _attempt(
     shared = Shared(Gram(kernel, data, compressed), tol, np.asarray(settings.max_iter, np.int32))
     features = math.prod(stored_values(X).shape[1:])
     outcomes = solve_stack(shared, tasks, classes, features, settings.solver, memory, settings.progress)
-    return outcomes._replace(
-        info=outcomes.info._replace(iterations=outcomes.info.iterations + earlier_steps)
-    ), data
+    info = outcomes.info._replace(iterations=outcomes.info.iterations + earlier_steps)
+    return outcomes._replace(info=info), data, _noise(data, tasks, outcomes.beta) + outcomes.drift
 
 
 def _noise(data: Prepared, tasks: Task, beta: Array) -> Array:
@@ -148,6 +158,14 @@ def _noise(data: Prepared, tasks: Task, beta: Array) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         spread = xp.sqrt((beta**2 * (sizes[None] if rows is None else sizes[rows])).sum(1))
         return float(np.finfo(sizes.dtype).eps) / 2 * xp.sqrt(sizes.mean()) * spread
+
+
+def _roughness(data: Prepared) -> float:
+    """How many times the least rounding a typical kernel value has, as distances come from a product."""
+    if data.blur is None:
+        return 1.0
+    blur = np.fmin(to_host(data.blur), tolerance(data.dtype)).mean()
+    return max(float(blur / np.finfo(data.dtype).eps) / 2, 1.0)
 
 
 def _unless_drowned(outcomes: Outcome, noise: Array, dual: Dual) -> Outcome:

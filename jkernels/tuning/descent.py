@@ -11,6 +11,7 @@ import numpy as np
 from jkernels.arrays import Array, PyTree
 from jkernels.checks import whole_number
 from jkernels.frames import column_names, in_order
+from jkernels.mesh import off_any_mesh
 from jkernels.model import Model, Neighbors
 from jkernels.progress import progress_bar
 from jkernels.solvers.report import warn_unconverged
@@ -30,6 +31,7 @@ class Tuned(NamedTuple):
     history: np.ndarray  # the loss at each step, from the start; NaN where a fit failed
 
 
+@off_any_mesh
 def tune(
     fit: Fit,
     params: PyTree,

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jkernels.arrays import Array, PyTree, take, to_host
+from jkernels.mesh import off_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.report import warn_unconverged
 from jkernels.threads import in_threads, workers
@@ -17,6 +18,7 @@ from jkernels.tuning.ranges import unwrap
 from jkernels.tuning.splits import Fit, fit_from, make_folds, plan_fits, read_data
 
 
+@off_any_mesh
 def cross_validate(
     fit: Fit,
     params: PyTree,

@@ -10,6 +10,7 @@ import numpy as np
 
 from jkernels.arrays import Array, PyTree, float_dtype, is_float, is_traced
 from jkernels.checks import as_numbers, require_finite, whole_number
+from jkernels.kernels.rounding import require_distinct
 from jkernels.labels import encode
 from jkernels.model import Model, Neighbors
 
@@ -63,6 +64,8 @@ def make_folds(
     if first_only:
         return one_split(*(values[rows] for rows in splits[0] for values in (X, y)))
     _require_narrowable("X", X)
+    if X.dtype.itemsize > 4 and float_dtype(X) == np.float32:
+        require_distinct(X)
     if classes:
         labels = [y[rows] for rows in splits[0]]
         return Folds(
