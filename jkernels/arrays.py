@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
-from jkernels.devices import mesh_axes
+from jkernels.devices import mesh_axes, one_device
 
 Array: TypeAlias = Any  # a JAX or NumPy array, or a tracer
 PyTree: TypeAlias = Any
@@ -25,7 +25,7 @@ def is_traced(*trees: PyTree) -> bool:
 
 def is_sharded(*trees: PyTree) -> bool:
     """Whether a concrete array lives on several devices, so that the host should not fetch it."""
-    arrays = (leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array))
+    arrays = () if one_device() else (leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array))
     return any(not isinstance(array, Tracer) and array.sharding.num_devices > 1 for array in arrays)
 
 

@@ -21,4 +21,6 @@ def in_batches(function: Callable[[Array], Array], rows: Array, threads: int = 1
         batch = rows[start : start + size]
         return as_numpy(function(pad(batch, size)))[: len(batch)]
 
-    return np.concatenate(in_parallel(run, range(0, max(len(rows), 1), size), threads))
+    if batches == 1:
+        return run(0)
+    return np.concatenate(in_parallel(run, range(0, len(rows), size), threads))

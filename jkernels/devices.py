@@ -1,5 +1,6 @@
 """What the default device is, and how many share the work."""
 
+import functools
 import math
 import os
 
@@ -25,6 +26,12 @@ def device_memory() -> float:
     if statistics := jax.local_devices(backend=platform())[0].memory_stats():
         return statistics["bytes_limit"]
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+
+
+@functools.cache
+def one_device() -> bool:
+    """Whether there can be no mesh, which spares a small call the search for one."""
+    return jax.device_count() == 1 and jax.default_backend() == "cpu"
 
 
 def mesh_axes() -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from jax import P
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, get_abstract_mesh, reshard, use_abstract_mesh
 
 from jkernels.arrays import Array, is_eager, is_traced
-from jkernels.devices import mesh_axes
+from jkernels.devices import mesh_axes, one_device
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,6 +21,8 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if one_device():
+            return function(*args, **kwargs)
         spread = [leaf for argument in (*args, *kwargs.values()) for leaf in _on_meshes(argument)]
         theirs = jax.typeof(spread[0]).sharding.mesh if spread else get_abstract_mesh()
         if theirs.size <= 1 or theirs.manual_axes:

@@ -38,7 +38,7 @@ class Kernel(Record):
 
     def parts(self) -> dict[str, "Kernel"]:
         """The kernels that this one combines."""
-        return {name: value for name, value in self.fields().items() if isinstance(value, Kernel)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, Kernel)}
 
     @property
     def shift(self) -> Shift:

@@ -198,6 +198,8 @@ def _shift(array: Array, origin: Array) -> Array:
         low = array % 256
         return (array - low).astype(origin.dtype) - origin[None] + low.astype(origin.dtype)
     origin = np.asarray(origin)
+    if array.dtype == origin.dtype and not origin.any():
+        return array
     try:
         with np.errstate(over="raise"):
             return np.asarray(array - origin if origin.any() else array, origin.dtype)

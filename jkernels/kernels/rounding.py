@@ -40,7 +40,7 @@ def rounding_shows(kernel: Kernel, originals: list[Array], rounded: list[Array],
     ]
     if not fine:
         return False
-    farthest = np.max([np.maximum(rows.max(0), -rows.min(0)) for _, rows in fine], 0)
+    farthest = functools.reduce(np.maximum, (np.maximum(rows.max(0), -rows.min(0)) for _, rows in fine))
     if widen is Widen.IF_FAR and farthest.max() < _FAR:
         return False
     if not is_eager(kernel):  # its values are unknown
