@@ -42,9 +42,9 @@ def run_once(call: Callable[[], Any]) -> Run:
 
 
 def repeat(call: Callable[[], Any], first: Run, repeats: int) -> Timing:
-    """Compiling does not count towards SLOW, or a quick fit that compiles slowly would have no warm time."""
+    """A first call is always repeated if over a tenth of it was compiling."""
     times: list[float] = []
-    latest = first.seconds - first.compiling
+    latest = 0 if first.compiling > first.seconds / 10 else first.seconds
     while repeats and (len(times) < repeats or sum(times) < BRIEF) and latest <= SLOW:
         times.append(latest := run_once(call).seconds)
     return Timing(first.seconds, min(times, default=None), first.compiling)
