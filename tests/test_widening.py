@@ -172,3 +172,19 @@ def test_nystrom_is_one_model_eagerly_and_under_jit():
 def test_a_box_that_overflows_is_named():
     with pytest.raises(ValueError, match="C times a row's weight"):
         jk.fit_svm(jk.rbf(1), points(0, 1), [0, 1], C=1e30, sample_weight=[1e30, 1])
+
+
+def test_integer_products_that_would_wrap_are_taken_as_floats():
+    X = np.array([[50_000], [60_000]])
+    close(jk.gram(lambda x, z: x @ z, X), X @ X.T)
+    close(
+        jk.gram(
+            jk.on_columns(lambda x, z: jnp.exp(-1e-9 * ((x - z) ** 2).sum().astype(float)), 0),
+            [[0], [65_536]],
+        )[0, 1],
+        0.013637,
+    )
+    model = jk.fit_ridge(lambda x, z: x @ z, [[1], [2]], [1, 2], alpha=5, fit_intercept=False)
+    close(jk.predict(model, [[3]]), [1.5])
+    pixels = np.full((2, 100), 255, np.uint8)
+    close(jk.gram(lambda x, z: (x @ z) ** 2, pixels), np.full((2, 2), (100 * 255**2) ** 2))

@@ -54,6 +54,10 @@ class Kernel(Record):
         """Whether some part, such as a stored matrix, would gain no digits from float64."""
         return any(part.has_fixed_precision for part in self.parts().values())
 
+    def wraps(self, x: Array, z: Array) -> bool:
+        """Whether 32-bit integer arithmetic overflows on these concrete integer examples."""
+        return any(part.wraps(x, z) for part in self.parts().values())
+
     def in_range(self) -> Array:
         """False if a traced hyperparameter has a sign that its concrete value would be refused for."""
         signs = [

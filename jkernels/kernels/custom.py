@@ -51,6 +51,9 @@ class Pairwise(Custom):
     def inputs(self, example: jax.ShapeDtypeStruct, dtype: Any) -> list[jax.ShapeDtypeStruct]:
         return [example, example]
 
+    def wraps(self, x: Array, z: Array) -> bool:
+        return self.function.wraps(x, z)
+
     def evaluate(self, pair: Pair) -> Array:
         if self.function.code.of_distance:
             return pair.radial(self.function.of_squared_distance)

@@ -12,6 +12,7 @@ from jkernels.arrays import (
     cast_floats,
     float32_parts,
     float_dtype,
+    is_eager,
     is_float,
     is_sharded,
     is_traced,
@@ -148,7 +149,17 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
     else:
         sets = [_shift(array, origin) for array in arrays]
     bound = kernel.bind(jax.ShapeDtypeStruct(origin.shape, sets[0].dtype), origin.dtype)
+    if isinstance(sets[0], np.ndarray) and sets[0].dtype == np.int32 and _would_wrap(bound, sets):
+        return convert(kernel, [rows.astype(np.float64) for rows in sets], origin)
     return Examples(cast_floats(bound, origin.dtype), sets, origin)
+
+
+def _would_wrap(kernel: Kernel, sets: list[Array]) -> bool:
+    """Whether a user's integer arithmetic overflows between the corners of the data's range."""
+    if not is_eager(kernel, sets) or namespace(sets) is jnp or not all(map(len, sets)):
+        return False
+    low, high = np.min([rows.min(0) for rows in sets], 0), np.max([rows.max(0) for rows in sets], 0)
+    return any(kernel.wraps(*pair) for pair in ((low, low), (low, high), (high, high)))
 
 
 def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, widen: Widen) -> Examples:

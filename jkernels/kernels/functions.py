@@ -18,7 +18,7 @@ from jax.sharding import AbstractMesh, use_abstract_mesh
 from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
 from jkernels.kernels.base import show
 from jkernels.kernels.recognition import OfDistance, of_distance
-from jkernels.kernels.widening import can_widen, run_widened
+from jkernels.kernels.widening import can_widen, integers_wrap, run_widened
 from jkernels.records import Record, static
 
 
@@ -111,6 +111,10 @@ class Function(Record):
     @property
     def has_fixed_precision(self) -> bool:
         return self.code.jaxpr is None or not can_widen(self.code.jaxpr)
+
+    def wraps(self, *inputs: Array) -> bool:
+        assert self.code.jaxpr is not None
+        return integers_wrap(self.code.jaxpr, *self.captured, *inputs, *jax.tree.leaves(self.params))
 
     def of_squared_distance(self, square: Array) -> Array:
         """The result for any two examples that far apart, if `code.of_distance` allows it."""

@@ -35,6 +35,9 @@ class Warp(Transformed):
         function = self.function.trace([example], dtype)
         return Warp(self.kernel.bind(function.result, dtype), function)
 
+    def wraps(self, x: Array, z: Array) -> bool:
+        return self.function.wraps(x) or self.function.wraps(z)
+
     def evaluate(self, pair: Pair) -> Array:
         return pair.mapped(functools.partial(self.function, pair.dtype), self.kernel)
 
@@ -61,6 +64,9 @@ class OnColumns(Transformed):
             raise ValueError(f"on_columns asks for columns {list(self.columns)}, but examples have {width}.")
         selected = jax.ShapeDtypeStruct((*example.shape[:-1], len(self.columns)), example.dtype)
         return self.replace(kernel=self.kernel.bind(selected, dtype))
+
+    def wraps(self, x: Array, z: Array) -> bool:
+        return self.kernel.wraps(x[..., list(self.columns)], z[..., list(self.columns)])
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.mapped(lambda example: example[..., np.array(self.columns, np.int32)], self.kernel)
