@@ -1,6 +1,8 @@
 import contextlib
+import gc
 import logging
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -18,6 +20,15 @@ def strict_promotion():
     """A stray float64 or an accidental broadcast fails where it happens."""
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled program holds memory maps, and XLA crashes when Linux's 65,530 run out."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 50_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(params=["eager", "jit"])

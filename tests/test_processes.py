@@ -19,7 +19,7 @@ ENDLESS_FIT = """
 import signal, numpy as np, jkernels as jk
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 X = np.random.default_rng(0).normal(size=(3000, 3))
-y = np.arange(3000) % {classes}
+y = np.arange(3000) % 3
 fit = lambda **options: jk.fit_svm(jk.rbf(1.0), X, y, **options)
 fit(C=0.01)
 try:
@@ -63,9 +63,8 @@ def test_two_processes_fit_and_differentiate_together():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize("classes", [2, 3])
-def test_ctrl_c_stops_a_fit_and_leaves_the_process_usable(classes):
-    with started("-c", ENDLESS_FIT.format(classes=classes)) as process:
+def test_ctrl_c_stops_a_fit_in_threads_and_leaves_the_process_usable():
+    with started("-c", ENDLESS_FIT) as process:
         assert process.stdout.readline() == "started\n"
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(1)

@@ -19,6 +19,7 @@ class KernelPerceptron(SupportClassifier):
     """
 
     eta0: float = 1.0
+    break_ties: bool = True
     max_iter: int = 1000
     fit_intercept: bool = True
     average: bool = False

@@ -111,7 +111,8 @@ class SupportClassifier(ClassifierMixin, SupportEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with most votes. A tie goes to the first, or with `break_ties` to the widest margins."""
-        if self.break_ties and self.decision_function_shape == "ovo":
+        if self.break_ties and self.decision_function_shape == "ovo" and not type(self).break_ties:
+            # scikit-learn's rule, which cannot bind an estimator whose default is to break ties.
             raise ValueError('break_ties must be False when decision_function_shape is "ovo".')
         scores = self._scores(X)
         if scores.ndim == 1:
