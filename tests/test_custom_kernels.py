@@ -1,5 +1,7 @@
 """A user's own functions, and what they close over."""
 
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,6 +39,15 @@ def test_new_values_give_new_answers(way):
         close(jk.gram(WAYS[way](gamma), X), gaussian(float(gamma), X))
 
 
+@pytest.fixture
+def quick_collections():
+    """JAX's check for leaks collects garbage often, which is slow on all that earlier tests left."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("quick_collections")
 @pytest.mark.parametrize("way", WAYS)
 def test_traced_values_are_mapped_and_differentiated(way):
     gammas = np.array([0.25, 0.5])
