@@ -22,7 +22,7 @@ from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.matrices.budget import read_memory
-from jkernels.matrices.distances import tolerance
+from jkernels.matrices.distances import rounding, tolerance
 from jkernels.matrices.gram import undefined
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.sparsity import compress
@@ -125,7 +125,7 @@ def _in_enough_digits(kernel: Kernel, X: Array, tasks: Task, classes: int, setti
             return attempt
         earlier_steps = outcomes.info.iterations
         if not (
-            (noise * _roughness(data) > _MOST_NOISE * settings.tol) & (earlier_steps < settings.max_iter)
+            (noise * _roughness(data, X) > _MOST_NOISE * settings.tol) & (earlier_steps < settings.max_iter)
         ).any():
             return attempt
         if noise.max() < 1:  # any worse is no start, and could make even float64 drift
@@ -160,10 +160,10 @@ def _noise(data: Prepared, tasks: Task, beta: Array) -> Array:
         return float(np.finfo(sizes.dtype).eps) / 2 * xp.sqrt(sizes.mean()) * spread
 
 
-def _roughness(data: Prepared) -> float:
-    """How many times the least rounding a typical kernel value has, as distances come from a product."""
-    if data.blur is None:
-        return 1.0
+def _roughness(data: Prepared, X: Array) -> float:
+    """How many times the least rounding a typical kernel value has, as it comes from a long product."""
+    if data.blur is None:  # a dot product, whose rounding a power magnifies
+        return 3 * rounding(stored_values(X)[0].size, data.dtype) / float(np.finfo(data.dtype).eps)
     blur = np.fmin(to_host(data.blur), tolerance(data.dtype)).mean()
     return max(float(blur / np.finfo(data.dtype).eps) / 2, 1.0)
 
