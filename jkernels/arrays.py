@@ -100,23 +100,17 @@ def cast_floats(tree: PyTree, dtype: Any) -> PyTree:
     return jax.tree.map(cast, tree)
 
 
-def float32_parts(values: Array) -> Array:
-    """Three float32 arrays, stacked, whose sum is the float64 `values`."""
-    parts = []
-    for _ in range(3):
-        # Without an explicit rounding, XLA may keep the excess digits and leave no remainder.
-        rounded = lax.reduce_precision(values, 8, 23) if is_traced(values) else values.astype(np.float32)
-        parts.append(rounded.astype(np.float32))
-        values = values - rounded
-    return namespace(values).stack(parts)
-
-
 def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
 def take(tree: PyTree, rows: Array) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def pick(array: Array, index: Array) -> Array:
+    """`array[index]`, without the steps that a negative index would need."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def ceil_div(count: Array, size: int) -> Array:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_float, is_traced
+from jkernels.arrays import Array, PyTree, is_float, is_traced
 
 
 def with_derivative_of(function: Callable[..., PyTree], value: PyTree, *inputs: PyTree) -> PyTree:
@@ -86,25 +85,3 @@ def without_derivative(value: Array, *inputs: PyTree) -> Array:
         return value + jnp.nan * sum(leaf.sum() for leaf in jax.tree.leaves(inputs) if is_float(leaf))
 
     return with_derivative_of(poisoned, value, lax.stop_gradient(value), *inputs)
-
-
-def in_float64(function: Callable[..., PyTree], *inputs: PyTree, keeping: tuple[PyTree, ...] = ()) -> PyTree:
-    """`function` on float64 copies of `inputs`, then on `keeping` as it is, whatever JAX's mode.
-
-    It must cast its own results back. A transformation from outside would rebuild the float64 operations
-    in 32-bit mode, so none reaches them: there is no derivative, and `vmap` runs its members in turn.
-    """
-
-    def run(inputs: PyTree, keeping: PyTree) -> PyTree:
-        with jax.enable_x64():
-            return function(*cast_floats(inputs, np.float64), *keeping)
-
-    if is_eager(inputs, keeping):
-        return run(inputs, keeping)
-    return jax.custom_batching.sequential_vmap(run)(*lax.stop_gradient((inputs, keeping)))
-
-
-def precisely(function: Callable[..., Array], dtype: np.dtype, *inputs: PyTree) -> Array:
-    """`function(dtype, *inputs)`, with its value from float64 and its derivative from `dtype`."""
-    value = in_float64(lambda *inputs: function(np.dtype(np.float64), *inputs).astype(dtype), *inputs)
-    return with_derivative_of(functools.partial(function, dtype), value, *inputs)

@@ -3,28 +3,30 @@
 import functools
 import itertools
 import math
-import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, float_dtype, is_traced, namespace, vanishing_root
+from jkernels.arrays import Array, cast_floats, float_dtype, is_traced, namespace, vanishing_root
 from jkernels.checks import NON_NEGATIVE, as_numbers, parameter, require_finite, whole_number
-from jkernels.derivatives import precisely
 from jkernels.frames import column_names
 from jkernels.kernels import Kernel, linear, normalize
 from jkernels.kernels.combinators import squared_feature_distance
-from jkernels.kernels.examples import convert, read_examples, read_pair, read_rows
-from jkernels.kernels.pair import Pair, per_feature
+from jkernels.kernels.custom import as_kernel
+from jkernels.kernels.examples import Examples, as_pair, convert, read_examples, read_pair, read_rows
+from jkernels.kernels.pair import per_feature
+from jkernels.kernels.rounding import on_all_digits
 from jkernels.kernels.stationary import read_gamma
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import product
 from jkernels.mesh import on_any_mesh
-from jkernels.model import Model
+from jkernels.model import Model, stored
 from jkernels.solvers.report import FitInfo
+from jkernels.wide import Wide, in_parts
 
 MOST_DEGREE = 64  # the weights overflow float32 not far above
 MOST_FEATURES = 10**6
@@ -33,33 +35,35 @@ MOST_FEATURE_ENTRIES = 2**30
 
 def distance(k: Any, x: Any, z: Any) -> Array:
     """‖φ(x) − φ(z)‖ = √(k(x, x) − 2 k(x, z) + k(z, z))."""
-    kernel, pair = read_pair(k, x, z)
-    return vanishing_root(jnp.maximum(_squared_distance(kernel, pair.x, pair.z, pair.dtype), 0))
+    return vanishing_root(jnp.maximum(_in_float64(_squared_distance, read_pair(k, x, z)), 0))
 
 
 def angle(k: Any, x: Any, z: Any) -> Array:
     """The angle between φ(x) and φ(z), in radians; π / 2 if either is zero."""
-    kernel, pair = read_pair(normalize(k), x, z)
     # Half the chord's arcsine keeps the digits of a small angle, which an arccosine loses.
-    versine = jnp.clip(_versine(kernel, pair.x, pair.z, pair.dtype), 0, 2)
+    versine = jnp.clip(_in_float64(_versine, read_pair(normalize(k), x, z)), 0, 2)
     return 2 * jnp.arctan2(vanishing_root(versine), vanishing_root(2 - versine))
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _squared_distance(kernel: Kernel, x: Array, z: Array, dtype: Any) -> Array:
-    return precisely(
-        lambda dtype, kernel, x, z: squared_feature_distance(kernel, Pair(x, z, dtype)), dtype, kernel, x, z
-    )
+def _in_float64(function: Callable[..., Array], examples: Examples) -> Array:
+    """Both measures subtract kernel values, so they magnify any rounding."""
+    return _on_all_digits(function, examples.dtype, examples.kernel, examples.widened().sets)
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _versine(kernel: Kernel, x: Array, z: Array, dtype: Any) -> Array:
-    return precisely(lambda dtype, kernel, x, z: 1 - kernel.evaluate(Pair(x, z, dtype)), dtype, kernel, x, z)
+_on_all_digits = jax.jit(on_all_digits, static_argnums=(0, 1))
+
+
+def _squared_distance(dtype: Any, kernel: Kernel, sets: list[Array]) -> Array:
+    return squared_feature_distance(kernel, as_pair(sets, dtype))
+
+
+def _versine(dtype: Any, kernel: Kernel, sets: list[Array]) -> Array:
+    return 1 - kernel.evaluate(as_pair(sets, dtype))
 
 
 def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
     """The function f(x) = Σᵢ coefᵢ k(x, pointsᵢ) + intercept, as a model."""
-    kernel, _, origin = read_examples(k, points=points)
+    kernel, origin = as_kernel(k), read_examples(k, points=points).origin
     names = column_names(points)
     points, coef = read_rows(kernel, "points", points), as_numbers("coef", coef)
     if coef.ndim not in (1, 2) or len(coef) != len(points):
@@ -72,15 +76,25 @@ def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
         origin = np.zeros(origin.shape, origin.dtype)
     else:
         origin = np.where((abs(origin) > 1e4) & (points.astype(origin.dtype) != points).any(0), origin, 0)
-    kernel, (points,), _ = convert(kernel, [points], origin)
+    examples = convert(kernel, [points], origin).widened_if_unbounded()
     intercept = parameter("intercept", intercept, scalar=coef.ndim == 1)
-    intercept = namespace(intercept).full(coef.shape[1:], intercept, origin.dtype)
-    info = FitInfo(np.True_, np.int32(0), np.int32(0))
-    support = np.arange(len(points), dtype=np.int32)
-    model = Model(
-        kernel, points.copy(), coef.astype(origin.dtype), intercept, origin, support, info, "regress"
+    intercept = namespace(intercept).full(coef.shape[1:], intercept)
+
+    def held(values: Array) -> Array | Wide:
+        rounded = values.astype(origin.dtype)
+        if not examples.is_wide:
+            return rounded
+        return Wide(rounded, (0 * rounded,) * 2) if is_traced(values) else in_parts(values.astype(np.float64))
+
+    points = jax.tree.map(lambda part: part.copy(), examples.sets[0])
+    fields = stored(points=points, weights=held(coef), intercept=held(intercept))
+    fields |= {
+        "support": np.arange(len(coef), dtype=np.int32),
+        "info": FitInfo(np.True_, np.int32(0), np.int32(0)),
+    }
+    return jax.device_put(
+        Model(examples.kernel, origin=origin, task="regress", feature_names=names, **fields)
     )
-    return jax.device_put(model.replace(feature_names=names))
 
 
 @on_any_mesh
@@ -102,21 +116,17 @@ def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
             f"The expansions have different columns: {f.feature_names} and {g.feature_names}. "
             "Make both from the same columns, in the same order."
         )
-    points = [
-        [each.points, *(() if each.point_remainders is None else each.point_remainders)] for each in (f, g)
-    ]
-    same = _require_same("kernels", f.kernel, g.kernel) & _require_same("origins", f.origin, g.origin)
+    kernel, other = (_bound_kernel(each) for each in (f, g))
+    same = _require_same("kernels", kernel, other) & _require_same("origins", f.origin, g.origin)
     if not len(f.points) or not len(g.points):
         return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), f.origin.dtype)
-    digits = [_digits(f), _digits(g)]
-    kernel = f.kernel.bind(jax.ShapeDtypeStruct(f.points.shape[1:], f.points.dtype), f.origin.dtype)
-    return jnp.where(same, _inner_product(kernel, points, digits, read_memory(memory)), jnp.nan)
+    sides = [f.wide_points, g.wide_points], f.wide_coef, g.wide_coef
+    return jnp.where(same, _inner_product(kernel, *sides, read_memory(memory)), jnp.nan)
 
 
-def _digits(model: Model) -> Array:
-    """The coefficients, as a stack of parts to be summed in float64."""
-    parts = [model.weights, *(() if model.remainders is None else model.remainders)]
-    return jnp.stack([model.replace(weights=part).coef for part in parts])
+def _bound_kernel(model: Model) -> Kernel:
+    example, dtype = jax.ShapeDtypeStruct(model.points.shape[1:], model.points.dtype), model.origin.dtype
+    return cast_floats(model.kernel.bind(example, dtype), dtype)
 
 
 def norm(f: Model, *, memory: int | None = None) -> Array:
@@ -125,18 +135,13 @@ def norm(f: Model, *, memory: int | None = None) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="memory")
-def _inner_product(kernel: Kernel, points: list[list[Array]], digits: list[Array], memory: int) -> Array:
-    def evaluate(dtype: Any, kernel: Kernel, points: list[list[Array]], digits: list[Array]) -> Array:
-        sides = [functools.reduce(operator.add, parts) for parts in points]
-        rows, columns = (prepare(kernel, side, sides[1], dtype, memory) for side in sides)
-        left, right = (parts.sum(0).reshape(parts.shape[1], -1) for parts in digits)
-        return (
-            (left * product(kernel, rows, columns, right, memory))
-            .sum(0)
-            .reshape(max(parts.shape[2:] for parts in digits))
-        )
+def _inner_product(kernel: Kernel, points: list[Array], left: Array, right: Array, memory: int) -> Array:
+    def evaluate(dtype: Any, kernel: Kernel, points: list[Array], left: Array, right: Array) -> Array:
+        rows, columns = (prepare(kernel, side, points[1], dtype, memory) for side in points)
+        images = product(kernel, rows, columns, right.reshape(len(right), -1), memory)
+        return (left.reshape(len(left), -1) * images).sum(0).reshape(max(left.shape[1:], right.shape[1:]))
 
-    return precisely(evaluate, digits[0].dtype, kernel, points, digits)
+    return on_all_digits(evaluate, left.dtype, kernel, points, left, right)
 
 
 def _require_same(what: str, left: Any, right: Any) -> Array:

@@ -1,6 +1,8 @@
 """What a fit returns: one type for every kernel expansion, and a small one for neighbours."""
 
+import itertools
 import reprlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from jkernels.kernels.base import Kernel
 from jkernels.labels import StaticClasses, class_values
 from jkernels.records import Record, static
 from jkernels.solvers.report import FitInfo, Status
+from jkernels.wide import Wide, joined, parted
 
 
 class Model(Record):
@@ -32,6 +35,7 @@ class Model(Record):
     calibration: Array | None = None  # a slope and an offset for each pair's log-odds
     feature_names: tuple[str, ...] | None = static(default=None)  # the columns of a data frame
     point_remainders: Array | None = None  # the further digits of points that float32 would blur
+    intercept_remainders: Array | None = None
 
     @property
     def classes(self) -> Array | None:
@@ -61,6 +65,22 @@ class Model(Record):
         nowhere = jnp.full(len(self.points), -1, jnp.int32)
         return nowhere.at[self.members].set(classes, mode="drop", wrap_negative_indices=False)
 
+    @property
+    def wide_points(self) -> Array | Wide:
+        return joined(self.points, self.point_remainders)
+
+    @property
+    def wide_weights(self) -> Array | Wide:
+        return joined(self.weights, self.remainders)
+
+    @property
+    def wide_coef(self) -> Array | Wide:
+        return jax.tree.map(lambda part: self.replace(weights=part).coef, self.wide_weights)
+
+    @property
+    def wide_intercept(self) -> Array | Wide:
+        return joined(self.intercept, self.intercept_remainders)
+
     def __repr__(self) -> str:
         facts = [self.task, f"kernel={self.kernel}"]
         # Leaves may be tracers, shapes or a stack of models; only plain ones can be summarised.
@@ -87,13 +107,25 @@ class Neighbors(Record):
     valid: Array  # False if traced data was not finite
     n_neighbors: int = static()
     feature_names: tuple[str, ...] | None = static(default=None)
+    point_remainders: Array | None = None
 
     @property
     def classes(self) -> Array:
         return class_values(self.labels)
 
+    @property
+    def wide_points(self) -> Array | Wide:
+        return joined(self.points, self.point_remainders)
+
     def __repr__(self) -> str:
         return f"Neighbors({self.n_neighbors}, kernel={self.kernel}, points={self.points.shape})"
+
+
+def stored(**arrays: Array | Wide) -> dict[str, Any]:
+    """A model's `points`, `weights` or `intercept` as its fields, each with one for its further digits."""
+    further = {"points": "point_remainders", "weights": "remainders", "intercept": "intercept_remainders"}
+    parts = (zip((name, further[name]), parted(array), strict=True) for name, array in arrays.items())
+    return dict(itertools.chain(*parts))
 
 
 def class_pairs(classes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from jkernels.arrays import Array, as_numpy, is_eager, is_sharded, is_traced, na
 from jkernels.batches import in_batches
 from jkernels.devices import mesh_axes, mesh_size
 from jkernels.frames import in_order
-from jkernels.kernels.examples import convert_queries, in_parts_if_needed, read_rows
+from jkernels.kernels.examples import convert_queries, read_rows
 from jkernels.labels import decode
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
@@ -83,16 +83,14 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
         pieces = [scores_of(model, batch, pairwise, memory) for batch in batches]
         return namespace(pieces).concatenate(pieces)
     X = read_rows(model.kernel, "X", in_order(X, model.feature_names))
-    examples = convert_queries(model.kernel, X, model.points, model.origin)
-    if isinstance(model, Model):
-        examples = in_parts_if_needed(examples, X, model.point_remainders is not None)
+    examples = convert_queries(model.kernel, X, model.wide_points, model.origin)
     kernel, (X,) = examples.kernel, examples.sets
     scorer: Any = neighbors if isinstance(model, Neighbors) else expansions
     if not is_eager(model, X):
         return scorer.score(kernel, scorer.arrange(model, examples, memory), X, pairwise, memory)
 
     remembered = _prepared.setdefault(model, {})
-    if (key := (X.dtype, len(X.shape), examples.dtype, mesh_size())) not in remembered:
+    if (key := (X.dtype, examples.is_wide, examples.dtype, mesh_size())) not in remembered:
         remembered[key] = scorer.arrange(model, examples, memory)
     arranged = remembered[key]
     threads = 1 if mesh_axes() else scorer.threads_for(arranged)

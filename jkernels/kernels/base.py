@@ -25,7 +25,8 @@ class Shift(enum.IntEnum):
 class Kernel(Record):
     """A pure function of two examples, and a pytree whose leaves are its hyperparameters.
 
-    Fields carry the names of the arguments of the function that makes the kernel.
+    Fields carry the names of the arguments of the function that makes the kernel. A `remainder` is what
+    float32 drops from one of them.
     """
 
     name: ClassVar[str]
@@ -54,9 +55,16 @@ class Kernel(Record):
         """Whether some part, such as a stored matrix, would gain no digits from float64."""
         return any(part.has_fixed_precision for part in self.parts().values())
 
-    def wraps(self, x: Array, z: Array) -> bool:
-        """Whether 32-bit integer arithmetic overflows on these concrete integer examples."""
-        return any(part.wraps(x, z) for part in self.parts().values())
+    @property
+    def casts_integers(self) -> bool:
+        """Whether some part would turn integer examples into floats before it compares them."""
+        return not self.parts() or any(part.casts_integers for part in self.parts().values())
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its values keep their size wherever the examples lie. Sums of others cancel."""
+        parts = self.parts().values()
+        return self.shift is Shift.CHANGES_NOTHING or (bool(parts) and all(part.is_bounded for part in parts))
 
     def in_range(self) -> Array:
         """False if a traced hyperparameter has a sign that its concrete value would be refused for."""
@@ -111,7 +119,7 @@ class Kernel(Record):
         return power(self, exponent)
 
     def __repr__(self) -> str:
-        fields = self.fields().items()
+        fields = ((name, value) for name, value in self.fields().items() if name != "remainder")
         shown = (show(value) if name == "kernel" else f"{name}={show(value)}" for name, value in fields)
         return f"{self.name}({', '.join(shown)})"
 

@@ -179,6 +179,10 @@ class Normalize(Combination):
     name = "normalize"
     kernel: Kernel
 
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
     def evaluate(self, pair: Pair) -> Array:
         if (closed_form := self.kernel.normalized()) is not None:
             return closed_form.evaluate(pair)

@@ -51,8 +51,13 @@ class Pairwise(Custom):
     def inputs(self, example: jax.ShapeDtypeStruct, dtype: Any) -> list[jax.ShapeDtypeStruct]:
         return [example, example]
 
-    def wraps(self, x: Array, z: Array) -> bool:
-        return self.function.wraps(x, z)
+    @property
+    def casts_integers(self) -> bool:
+        return False
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.function.code.of_distance is not None
 
     def evaluate(self, pair: Pair) -> Array:
         if self.function.code.of_distance:

@@ -1,18 +1,17 @@
 """Turning what users pass into the examples that a kernel sees."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jkernels.arrays import (
     Array,
     cast_floats,
-    float32_parts,
     float_dtype,
-    is_eager,
     is_float,
     is_sharded,
     is_traced,
@@ -20,26 +19,38 @@ from jkernels.arrays import (
     to_host,
 )
 from jkernels.checks import as_numbers, require_finite
-from jkernels.derivatives import precisely
 from jkernels.devices import mesh_axes
 from jkernels.frames import column_names, in_order
+from jkernels.kernels import rounding
 from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.conversion import (
+    as_integers,
+    difference,
+    has_more_digits,
+    lossless_origin,
+    shifted,
+    with_all_digits,
+)
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.pair import Pair
-from jkernels.kernels.rounding import Widen, rounded_if_harmless, rounding_shows
 from jkernels.sparse import SparseRows
+from jkernels.wide import Wide, rounded
+
+_FAR = 32  # from where queries are worth asking the kernel about
+_REMEDY = 'Use 64-bit mode: jax.config.update("jax_enable_x64", True).'
 
 
 class Examples(NamedTuple):
     """A kernel bound to one or more sets of examples, from which `origin` has been removed.
 
-    A set is wider than the working type, that of `origin`, only if the reader could take float64.
+    The sets have the working type, that of `origin`. They are `Wide` if work on them needs float64.
     """
 
     kernel: Kernel
     sets: list[Array]
     origin: Array
+    given: list[Array]  # the sets before any shift or rounding
 
     @property
     def dtype(self) -> np.dtype:
@@ -47,75 +58,52 @@ class Examples(NamedTuple):
 
     @property
     def is_wide(self) -> bool:
-        return self.sets[0].dtype == np.float64 != self.dtype
+        return isinstance(self.sets[0], Wide)
 
-    def narrowed(self) -> "Examples":
-        """In the working type, for a computation that cannot widen."""
-        return self._replace(sets=rounded_if_harmless(self.kernel, self.sets)) if self.is_wide else self
+    @property
+    def can_widen(self) -> bool:
+        return self.dtype == np.float32 and not self.kernel.has_fixed_precision
+
+    def widened(self) -> "Examples":
+        """For work in float64, if that would gain digits."""
+        if self.is_wide or not self.can_widen:
+            return self
+        sides = zip(self.given, self.sets, strict=True)
+        return self._replace(sets=[with_all_digits(given, rows, self.origin) for given, rows in sides])
+
+    def widened_if_unbounded(self) -> "Examples":
+        """For sums that would cancel, and whose noise nothing else measures."""
+        return self if self.kernel.is_bounded else self.widened()
+
+    def evaluate(self, function: Callable[..., Array], *operands: Array) -> Array:
+        """`function(dtype, kernel, sets, *operands)`, in the type that the sets need."""
+        if self.is_wide:
+            return rounding.on_all_digits(function, self.dtype, self.kernel, self.sets, *operands)
+        return function(self.dtype, self.kernel, self.sets, *operands)
 
 
 def read_examples(
-    k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, widen: Widen = Widen.NEVER, **sets: Any
+    k: Any, tolerated: Shift = Shift.CHANGES_NOTHING, slack: float = rounding.SLACK_OF_VALUES, **sets: Any
 ) -> Examples:
     """Check and convert the named sets, shifting them if that has no more than the `tolerated` effect."""
     kernel = as_kernel(k)
     names = column_names(next(iter(sets.values())))
     arrays = [read_rows(kernel, name, in_order(rows, names)) for name, rows in sets.items()]
-    return _convert(kernel, arrays, tolerated, widen)
+    return convert(kernel, arrays, _origin(kernel, arrays, tolerated), slack)
 
 
-def read_pair(k: Any, x: Any, z: Any) -> tuple[Kernel, Pair]:
-    return _as_pair(_read_two(k, x, z).narrowed())
+def read_pair(k: Any, x: Any, z: Any) -> Examples:
+    kernel, arrays = as_kernel(k), [as_numbers("x", x)[None], as_numbers("z", z)[None]]
+    return convert(kernel, arrays, _origin(kernel, arrays, Shift.CHANGES_NOTHING))
+
+
+def as_pair(sets: list[Array], dtype: Any) -> Pair:
+    return Pair(jnp.asarray(sets[0][0]), jnp.asarray(sets[1][0]), dtype)
 
 
 def evaluate_pair(k: Any, x: Any, z: Any) -> Array:
-    examples = _read_two(k, x, z)
-
-    def value(dtype: Any, kernel: Kernel) -> Array:
-        own = examples._replace(kernel=kernel)
-        _, pair = _as_pair(own if dtype == np.float64 else own.narrowed())
-        return jnp.asarray(kernel.evaluate(Pair(pair.x, pair.z, dtype)), dtype)
-
-    return (
-        precisely(value, examples.dtype, examples.kernel)
-        if examples.is_wide
-        else value(examples.dtype, examples.kernel)
-    )
-
-
-def _read_two(k: Any, x: Any, z: Any) -> Examples:
-    arrays = [as_numbers("x", x)[None], as_numbers("z", z)[None]]
-    return _convert(as_kernel(k), arrays, Shift.CHANGES_NOTHING, Widen.IF_IT_SHOWS)
-
-
-def _as_pair(examples: Examples) -> tuple[Kernel, Pair]:
-    xs, zs = examples.sets
-    return examples.kernel, Pair(jnp.asarray(xs[0]), jnp.asarray(zs[0]), examples.dtype)
-
-
-def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> Examples:
-    """New rows for a model with these points and this origin."""
-    origin = (
-        origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype)) if origin.dtype == np.float64 else origin
-    )
-    if kernel.keeps_integers and is_float(points):
-        X = X.astype(origin.dtype)
-    return convert(kernel, [X], origin)
-
-
-def in_parts_if_needed(queries: Examples, given: Array, points_are_wide: bool) -> Examples:
-    """If rounding the `given` rows would show, each becomes a stack of parts whose sum has every digit."""
-    kernel, (rounded,), origin = queries
-    if not isinstance(given, np.ndarray) or rounded.dtype != np.float32:
-        return queries
-    rounded = given.astype(np.float32) if is_traced(rounded) else rounded
-    if not rounding_shows(kernel, [given], [rounded], Widen.IF_IT_SHOWS if points_are_wide else Widen.IF_FAR):
-        return queries
-    xp = namespace(origin)
-    first, *rest = float32_parts(given.astype(np.float64))
-    return queries._replace(
-        sets=[xp.stack([first, xp.broadcast_to(-xp.asarray(origin), given.shape), *rest], 1)]
-    )
+    value = lambda dtype, kernel, sets: jnp.asarray(kernel.evaluate(as_pair(sets, dtype)), dtype)
+    return read_pair(k, x, z).evaluate(value)
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
@@ -134,8 +122,51 @@ def read_rows(kernel: Kernel, name: str, rows: Any) -> Array:
     return array
 
 
-def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
-    """Remove `origin`, give all arrays one type, and bind the kernel to it."""
+def convert(
+    kernel: Kernel, arrays: list[Array], origin: Array, slack: float = rounding.SLACK_OF_VALUES
+) -> Examples:
+    """Remove `origin`, bind the kernel, and widen if the rounding would show."""
+    examples = _in_enough_digits(_rounded(kernel, arrays, origin), slack)
+    known = [
+        rows
+        for rows in rounded(examples.sets)
+        if isinstance(rows, np.ndarray) and is_float(rows) and len(rows)
+    ]
+    if examples.is_wide and known and rounding.needs_float64_constants(kernel, examples.kernel, known):
+        raise ValueError(f"On rows this far apart, the numbers in {kernel} need more than float32. {_REMEDY}")
+    return examples
+
+
+def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> Examples:
+    """New rows for a model with these points and this origin."""
+    if origin.dtype == np.float64:
+        origin = origin.astype(jax.dtypes.canonicalize_dtype(origin.dtype))
+    if kernel.keeps_integers and is_float(points) and not is_float(X):
+        X = X.astype(float)
+    examples = _rounded(kernel, [X], origin)
+    if isinstance(points, Wide):
+        return examples.widened()
+    if isinstance(X, np.ndarray):
+        rows = X if is_traced(examples.sets) else examples.sets[0]
+        if not len(X) or max(-float(rows.min()), float(rows.max())) < _FAR:
+            return examples
+        if is_float(X) and not is_traced(origin) and to_host(origin).any():  # the shift itself may round
+            examples = examples._replace(given=[X.astype(np.float64)])
+    return _in_enough_digits(examples, rounding.SLACK_OF_VALUES)
+
+
+def _origin(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Array:
+    zeros = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
+    shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
+    if not shiftable or not len(arrays[0]) or any(array.shape[1:] != zeros.shape for array in arrays):
+        return zeros
+    # Concrete sets decide, as they can hold the most digits.
+    known = [array for array in arrays if namespace(array) is np and len(array)]
+    origin = lossless_origin(known or arrays[:1], zeros.dtype)
+    return origin if is_traced(origin) else to_host(origin)
+
+
+def _rounded(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
     for array in arrays:
         if array.shape[1:] != origin.shape:
             raise ValueError(
@@ -143,89 +174,77 @@ def convert(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
                 "Pass the same features, in the same order."
             )
     if isinstance(arrays[0], SparseRows):
-        sets = [rows.replace(values=_shift(rows.values, np.zeros(1, origin.dtype))) for rows in arrays]
+        sets = [rows.replace(values=shifted(rows.values, np.zeros(1, origin.dtype))) for rows in arrays]
     elif kernel.keeps_integers and not any(map(is_float, arrays)):
-        sets = [_widen(array) for array in arrays]
+        sets = list(map(as_integers, arrays))
     else:
-        sets = [_shift(array, origin) for array in arrays]
+        sets = [shifted(array, origin) for array in arrays]
     bound = kernel.bind(jax.ShapeDtypeStruct(origin.shape, sets[0].dtype), origin.dtype)
-    if isinstance(sets[0], np.ndarray) and sets[0].dtype == np.int32 and _would_wrap(bound, sets):
-        return convert(kernel, [rows.astype(np.float64) for rows in sets], origin)
-    return Examples(cast_floats(bound, origin.dtype), sets, origin)
+    return Examples(cast_floats(bound, origin.dtype), sets, origin, arrays)
 
 
-def _would_wrap(kernel: Kernel, sets: list[Array]) -> bool:
-    """Whether a user's integer arithmetic overflows between the corners of the data's range."""
-    if not is_eager(kernel, sets) or namespace(sets) is jnp or not all(map(len, sets)):
-        return False
-    low, high = np.min([rows.min(0) for rows in sets], 0), np.max([rows.max(0) for rows in sets], 0)
-    return any(kernel.wraps(*pair) for pair in ((low, low), (low, high), (high, high)))
-
-
-def _convert(kernel: Kernel, arrays: list[Array], tolerated: Shift, widen: Widen) -> Examples:
-    origin = np.zeros(arrays[0].shape[1:], float_dtype(*arrays))
-    shiftable = kernel.shift >= tolerated and not isinstance(arrays[0], SparseRows)
-    if shiftable and len(arrays[0]) and all(a.shape[1:] == origin.shape for a in arrays):
-        # Concrete sets decide, as only they can hold more digits than the working type.
-        known = [array for array in arrays if namespace(array) is np and len(array)]
-        origin = _lossless_origin(known or arrays[:1], origin.dtype)
-        origin = origin if is_traced(origin) else to_host(origin)
-    examples = convert(kernel, arrays, origin)
-    if namespace(arrays) is jnp or not rounding_shows(examples.kernel, arrays, examples.sets, widen):
+def _in_enough_digits(examples: Examples, slack: float) -> Examples:
+    """Widened if the rounding would show. If that cannot help, this raises, or traced gives NaN."""
+    kernel, sets, origin, given = examples
+    if not is_float(sets[0]):
+        return examples.widened() if any(map(functools.partial(_may_be_long, kernel), given)) else examples
+    if any(isinstance(rows, np.ndarray) and rows.dtype in (np.int64, np.uint64) for rows in given):
+        examples = _unless_too_long(examples)
+    fine = [
+        (own, rows) for own, rows in zip(given, sets, strict=True) if has_more_digits(own, rows) and len(rows)
+    ]
+    if not fine:
         return examples
-    wide = _widened(examples, arrays)
-    return wide if widen is not Widen.NEVER and not examples.kernel.has_fixed_precision else wide.narrowed()
+    if any(namespace(own) is jnp for own, _ in fine):  # their values are unknown
+        return examples.widened()
+    known = np.zeros(origin.shape) if is_traced(origin) else to_host(origin)
+    exact = lambda: np.concatenate([difference(own, known.astype(np.float64)) for own, _ in fine])
+    sizes = lambda: rounding.farthest([own if is_traced(rows) else rows for own, rows in fine])
+    if not examples.can_widen:
+        if not rounding.blurs_close_rows(exact(), rounding.RUINOUS / 30, np.inf):
+            return examples
+        cause = (
+            f"X has close rows so far from 0 that float32 cannot tell them apart, and {kernel} cannot widen."
+        )
+        return _refused_if_seen(examples, sizes(), np.float32, f"{cause} {_REMEDY}")
+    if is_traced(kernel):
+        shows = rounding.blurs_close_rows(exact(), slack)
+    else:
+        shows = float(rounding.sensitivity(kernel, sizes())) > rounding.NOTICEABLE
+    return examples.widened() if shows else examples
 
 
-def _widened(examples: Examples, arrays: list[np.ndarray]) -> Examples:
-    return examples._replace(
-        sets=[array.astype(np.float64) - np.asarray(examples.origin) for array in arrays]
+def _may_be_long(kernel: Kernel, integers: Array) -> bool:
+    """Whether integers that a kernel gets as such could be rounded within it."""
+    if integers.dtype.itemsize < 4 or not len(integers):
+        return False
+    return kernel.casts_integers if namespace(integers) is jnp else rounding.is_blurred([Wide(integers)])
+
+
+def _unless_too_long(examples: Examples) -> Examples:
+    """Nanoseconds over a year, say, have more digits than even float64."""
+    if namespace(examples.sets) is jnp or not all(map(len, examples.sets)):
+        return examples
+    if (sizes := rounding.farthest(examples.sets)).max() < 2**53:
+        return examples
+    return _refused_if_seen(
+        examples,
+        sizes,
+        np.float64,
+        f"X has integers too far apart for float64 to tell close ones apart, as {examples.kernel} would. "
+        "Use a coarser unit, or a wider kernel.",
     )
 
 
-def _lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:
-    """The middle of each feature that lies far from 0 for its range, and 0 for the others.
-
-    Subtracting numbers within a factor of 2 of each other is exact, so the shift rounds nothing.
-    """
-    xp = namespace(arrays)
-    if xp is jnp:
-        arrays = lax.stop_gradient(arrays)
-    elif len(arrays[0]) > 256 and not (origin := _lossless_origin([arrays[0][:256]], dtype)).any():
-        return origin  # more rows can only widen the ranges
-    with np.errstate(over="ignore", invalid="ignore"):
-        low = xp.stack([array.min(0).astype(dtype) for array in arrays]).min(0)
-        high = xp.stack([array.max(0).astype(dtype) for array in arrays]).max(0)
-        middle = (low / 2 + high / 2).astype(np.float32).astype(dtype)  # so that it survives 32-bit mode
-        return xp.where(8 * (high - low) < abs(middle), middle, 0).astype(dtype)
-
-
-def _shift(array: Array, origin: Array) -> Array:
-    if namespace(array, origin) is jnp:
-        if is_float(array):
-            return jnp.asarray(array, origin.dtype) - origin[None]
-        # Integers have more digits than float32: the low ones join after the shift.
-        array = array if array.dtype.itemsize >= 4 else _widen(array)
-        low = array % 256
-        return (array - low).astype(origin.dtype) - origin[None] + low.astype(origin.dtype)
-    origin = np.asarray(origin)
-    if array.dtype == origin.dtype and not origin.any():
-        return array
-    try:
-        with np.errstate(over="raise"):
-            return np.asarray(array - origin if origin.any() else array, origin.dtype)
-    except FloatingPointError:
-        raise ValueError(f"The data has values too large for {origin.dtype}. Rescale its features.") from None
-
-
-def _widen(integers: Array) -> Array:
-    dtype = jax.dtypes.canonicalize_dtype(np.int64)
-    if namespace(integers) is jnp:
-        return integers.astype(dtype)
-    widened = integers.astype(dtype)
-    if not np.array_equal(widened, integers):
-        raise ValueError(f"The data has integers too large for {dtype}. Renumber them, or use 64-bit mode.")
-    return widened
+def _refused_if_seen(examples: Examples, sizes: np.ndarray, dtype: Any, message: str) -> Examples:
+    seen = rounding.sensitivity(examples.kernel, sizes, dtype)
+    if is_traced(seen):
+        return examples._replace(
+            sets=[jnp.where(seen > rounding.RUINOUS, jnp.nan, rows) for rows in examples.sets]
+        )
+    if float(seen) > rounding.RUINOUS:
+        raise ValueError(message)
+    return examples
 
 
 def _takes_row_numbers(kernel: Kernel) -> bool:

@@ -12,13 +12,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.sharding import AbstractMesh, use_abstract_mesh
 
 from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
 from jkernels.kernels.base import show
+from jkernels.kernels.integers import without_wrapping
+from jkernels.kernels.programs import all_steps
 from jkernels.kernels.recognition import OfDistance, of_distance
-from jkernels.kernels.widening import can_widen, integers_wrap, run_widened
+from jkernels.kernels.widening import can_widen, run_widened
 from jkernels.records import Record, static
 
 
@@ -68,8 +70,13 @@ class Function(Record):
         code = Code(getattr(source, "__name__", type(source).__name__), source, options)
         return cls(code, {name: arguments[name] for name in arguments if name not in options})
 
-    def trace(self, inputs: list[jax.ShapeDtypeStruct], dtype: Any) -> "Function":
-        """This function with its program for these inputs. A float result gets `dtype`."""
+    def trace(
+        self, inputs: list[jax.ShapeDtypeStruct], dtype: Any, integer_result: bool = False
+    ) -> "Function":
+        """This function with its program for these inputs. A float result gets `dtype`.
+
+        So does a sum or product of integers, unless its reader needs an `integer_result`.
+        """
         code, params = self.code, cast_floats(self.params, dtype)
         types = [(value.shape, value.dtype) for value in (*inputs, *map(jax.typeof, jax.tree.leaves(params)))]
         if code.jaxpr is not None and types == _types(code.jaxpr.invars[-len(types) :]):
@@ -88,6 +95,8 @@ class Function(Record):
             # A GPU would round `x @ z` to 10 bits, and a program that named a mesh could not run within one.
             with jax.default_matmul_precision("highest"), use_abstract_mesh(AbstractMesh((), ())):
                 closed = jax.make_jaxpr(fresh)(inputs, params)
+                if not is_float(inputs[0]):
+                    closed = without_wrapping(closed, dtype, integer_result)
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(
                 f"JAX cannot trace {self}. Write it with jax.numpy, and jnp.where in place of `if`."
@@ -112,9 +121,13 @@ class Function(Record):
     def has_fixed_precision(self) -> bool:
         return self.code.jaxpr is None or not can_widen(self.code.jaxpr)
 
-    def wraps(self, *inputs: Array) -> bool:
+    @property
+    def casts_integers(self) -> bool:
         assert self.code.jaxpr is not None
-        return integers_wrap(self.code.jaxpr, *self.captured, *inputs, *jax.tree.leaves(self.params))
+        casts = (
+            step for step in all_steps(self.code.jaxpr.eqns) if step.primitive.name == "convert_element_type"
+        )
+        return any(step.invars[0].aval.dtype.kind == "i" and is_float(step.outvars[0].aval) for step in casts)
 
     def of_squared_distance(self, square: Array) -> Array:
         """The result for any two examples that far apart, if `code.of_distance` allows it."""
@@ -152,7 +165,7 @@ def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:
 
 def _rules(closed: ClosedJaxpr) -> Hashable:
     """The content of a program's custom derivative rules, which only tracing its gradient reveals."""
-    if not _has_rules(closed.jaxpr):
+    if not any(step.primitive.name.startswith("custom_") for step in all_steps(closed.jaxpr.eqns)):
         return None
 
     def total(constants: list[Array], inputs: list[Array]) -> Array:
@@ -164,19 +177,8 @@ def _rules(closed: ClosedJaxpr) -> Hashable:
     ]
     try:
         return _content(jax.make_jaxpr(jax.grad(total, (0, 1), allow_int=True))(*shapes))
-    except (
-        TypeError,
-        ValueError,
-        NotImplementedError,
-    ):  # it has no gradient, which is no fault until one is asked for
-        return None
-
-
-def _has_rules(jaxpr: Jaxpr) -> bool:
-    return any(
-        step.primitive.name.startswith("custom_") or any(map(_has_rules, jaxprs_in_params(step.params)))
-        for step in jaxpr.eqns
-    )
+    except (TypeError, ValueError, NotImplementedError):
+        return None  # it has no gradient, which is no fault until one is asked for
 
 
 def _content(value: Any) -> Hashable:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jkernels.arrays import Array, is_traced, namespace
 from jkernels.checks import as_numbers, parameter, require_finite, whole_number
@@ -11,6 +12,8 @@ from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, weighted_sum
 from jkernels.kernels.stationary import RBF, read_gamma
 from jkernels.records import static
+
+_LARGE = 256  # an entry from which a stored matrix keeps its further digits, at twice the memory
 
 
 class Linear(Kernel):
@@ -70,6 +73,10 @@ class Sigmoid(Kernel):
     gamma: Array
     coef0: Array
 
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
     def evaluate(self, pair: Pair) -> Array:
         return pair.dot(lambda product: jnp.tanh(product + self.coef0), self.gamma)
 
@@ -85,6 +92,10 @@ def sigmoid(gamma: Any, coef0: Any = 0.0) -> Kernel:
 class Chi2(Kernel):
     name, positive = "chi2", ("gamma",)
     gamma: Array
+
+    @property
+    def is_bounded(self) -> bool:
+        return True
 
     def evaluate(self, pair: Pair) -> Array:
         def formula(x: Array, z: Array) -> Array:
@@ -102,10 +113,15 @@ def chi2(gamma: Any) -> Kernel:
 class Precomputed(Kernel):
     name = "precomputed"
     K: Array
+    remainder: Array | None = None
 
     @property
     def has_fixed_precision(self) -> bool:
-        return True
+        return self.remainder is None
+
+    @property
+    def casts_integers(self) -> bool:
+        return False
 
     @property
     def keeps_integers(self) -> bool:
@@ -121,7 +137,9 @@ class Precomputed(Kernel):
             place = tuple(
                 jnp.where(index % 1 == 0, index, -1).astype(jnp.int32).reshape(()) for index in (i, j)
             )
-            return jnp.asarray(self.K).at[place].get(mode="fill", wrap_negative_indices=False)
+            read = lambda K: jnp.asarray(K).at[place].get(mode="fill", wrap_negative_indices=False)
+            widens = pair.dtype == np.float64 and self.remainder is not None
+            return read(self.K) + read(self.remainder) if widens else read(self.K)
 
         return pair.apply(entry)
 
@@ -132,7 +150,10 @@ def precomputed(K: Any) -> Kernel:
     if K.ndim != 2:
         raise ValueError(f"precomputed needs a matrix, got shape {K.shape}.")
     require_finite("K", K)
-    return Precomputed(jnp.asarray(K, float))
+    rounded = jnp.asarray(K, float)
+    if is_traced(K) or K.dtype.itemsize <= rounded.dtype.itemsize or K.max(initial=0) < _LARGE:
+        return Precomputed(rounded)
+    return Precomputed(rounded, jnp.asarray(K - K.astype(np.float32), float))
 
 
 def default_gamma(X: Any) -> Array:

@@ -21,7 +21,7 @@ from jkernels.kernels.combinators import (
 )
 from jkernels.kernels.custom import CustomRadial, Pairwise
 from jkernels.kernels.pair import Pair, Profile
-from jkernels.kernels.stationary import Constant, Radial, Stationary
+from jkernels.kernels.stationary import RBF, Constant, Laplacian, Radial, Stationary
 from jkernels.kernels.transforms import Transformed
 
 
@@ -36,7 +36,7 @@ def ranking(kernel: Kernel) -> Kernel:
     if isinstance(kernel, Pairwise) and kernel.function.code.of_distance:
         return _OwnDistance(kernel, [_Recognised(kernel)])
     if kernel.shift is not Shift.CHANGES_NOTHING:
-        return _FeatureDistance(kernel)
+        return _LinearDistance(kernel) if kernel.shift else _FeatureDistance(kernel)
     if isinstance(kernel, Exp | Normalize):
         return ranking(kernel.kernel)
     parts = _radial_parts(kernel)
@@ -44,6 +44,15 @@ def ranking(kernel: Kernel) -> Kernel:
     if parts and (len(parts) == 1 or (isotropic and len({getattr(part, "norm", 2) for part in parts}) == 1)):
         return _OwnDistance(kernel, parts)
     return _Unlikeness(kernel)
+
+
+def is_a_distance(rank: Kernel) -> bool:
+    """Whether a `ranking` comes from differences of examples. One from a kernel's values needs float64."""
+    return (
+        is_a_distance(rank.kernel)
+        if isinstance(rank, Transformed)
+        else isinstance(rank, _OwnDistance | _LinearDistance)
+    )
 
 
 def _radial_parts(kernel: Kernel) -> list[Radial] | None:
@@ -89,17 +98,53 @@ class _Unlikeness(Stationary):
     kernel: Kernel
 
     def evaluate(self, pair: Pair) -> Array:
-        return -self.kernel.evaluate(pair)
+        if _may_be_negative(self.kernel):
+            return -self.kernel.evaluate(pair)
+        return jnp.minimum(-_Logarithm(self.kernel).evaluate(pair), jnp.finfo(pair.dtype).max)
 
 
-class _FeatureDistance(Kernel):
+def _may_be_negative(kernel: Kernel) -> bool:
+    return isinstance(kernel, CustomRadial) or any(map(_may_be_negative, kernel.parts().values()))
+
+
+class _Logarithm(Stationary):
+    """log k, for far points whose k underflows."""
+
     kernel: Kernel
 
-    @property
-    def shift(self) -> Shift:
-        """Distances of a linear kernel come from differences, so they may be centred."""
-        return Shift.CHANGES_NOTHING if self.kernel.shift else Shift.CHANGES_THE_FIT
+    def evaluate(self, pair: Pair) -> Array:
+        log = lambda part: _Logarithm(part).evaluate(pair)
+        match kernel := self.kernel:
+            case RBF() | Laplacian():
+                return kernel.of_distance(jnp.negative, pair)
+            case Sum(left, right):
+                return jnp.logaddexp(log(left), log(right))
+            case Product(left, right):
+                return log(left) + log(right)
+            case Scale(inner, factor):
+                return jnp.log(factor) + log(inner)
+            case Power(inner, exponent) if exponent:
+                return exponent * log(inner)
+            case Transformed(inner):
+                return kernel.replace(kernel=_Logarithm(inner)).evaluate(pair)
+        return jnp.log(jnp.maximum(kernel.evaluate(pair), 0))
+
+
+class _LinearDistance(Stationary):
+    """Distances of a linear kernel come from differences, so they may be centred."""
+
+    kernel: Kernel
 
     def evaluate(self, pair: Pair) -> Array:
         square = squared_feature_distance(self.kernel, pair)
         return jnp.sign(square) * jnp.sqrt(abs(square))
+
+
+class _FeatureDistance(Kernel):
+    """d² − 2 k(x, x), for the query x. Where the diagonal is constant, that is −2k with all its digits."""
+
+    kernel: Kernel
+
+    def evaluate(self, pair: Pair) -> Array:
+        xx, zz = pair.each(lambda example: self.kernel.diagonal(example, pair.dtype))
+        return zz - xx - 2 * self.kernel.evaluate(pair)

@@ -7,9 +7,10 @@ import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal
 
 from jkernels.arrays import is_float
+from jkernels.kernels.programs import all_steps
 
 
 class _Is(enum.Enum):
@@ -39,20 +40,15 @@ def of_distance(jaxpr: Jaxpr) -> OfDistance | None:
             found[step.outvars[0]] = result is _Is.SQUARED_DISTANCE
         else:
             known[step.outvars[0]] = result
-    if not found or any(_look_up(known, jaxpr.outvars)) or any(map(_may_jump, rest)):
+    if not found or any(_look_up(known, jaxpr.outvars)) or any(map(_may_jump, all_steps(rest))):
         return None
     return OfDistance(jaxpr.replace(constvars=[*found, *jaxpr.constvars], eqns=rest), tuple(found.values()))
 
 
 def _may_jump(step: Any) -> bool:
     """At a threshold, the least rounding of the distance would change the value outright."""
-    inner = (each for jaxpr in jaxprs_in_params(step.params) for each in jaxpr.eqns)
     discrete = not all(is_float(value.aval) for value in step.outvars)
-    return (
-        discrete
-        or step.primitive.name in ("floor", "ceil", "round", "sign", "rem")
-        or any(map(_may_jump, inner))
-    )
+    return discrete or step.primitive.name in ("floor", "ceil", "round", "sign", "rem")
 
 
 def _look_up(known: Mapping[Any, _Is | None], atoms: list[Any]) -> list[_Is | None]:

@@ -3,61 +3,44 @@
 A shift cannot save a column of close values in far-apart groups, such as timestamps a year long.
 """
 
-import enum
+import contextlib
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, cast_floats, is_eager, is_float, is_traced, pad
-from jkernels.derivatives import in_float64
+from jkernels.arrays import Array, PyTree, cast_floats, is_float, is_traced, namespace, to_host
+from jkernels.derivatives import trusted_if
 from jkernels.kernels.base import Kernel
+from jkernels.kernels.functions import Function
 from jkernels.kernels.pair import Pair
+from jkernels.wide import Wide, in_float64, precisely, rounded
 
 # The change in a kernel's values past which we widen, or else must fail.
-_NOTICEABLE, _RUINOUS = 2e-5, 2e-3
-_FAR = 32  # from where it is worth a look when the look is costly
-_PROBES = 256
+NOTICEABLE, RUINOUS = 2e-5, 2e-3
+# The rounding of examples that may pass for a kernel of width 1, in its own values and in a fit.
+SLACK_OF_VALUES, SLACK_OF_FITS = 1e-6, 3e-5
+EXACT_INTEGERS = 2**24  # in float32
 
 
-class Widen(enum.Enum):
-    """When a reader takes 64-bit rows in float64."""
-
-    NEVER = enum.auto()  # so it fails if it must
-    IF_FAR = enum.auto()  # as the next, but without the cost of asking the kernel about rows near 0
-    IF_IT_SHOWS = enum.auto()
-    ALWAYS = enum.auto()
+def farthest(sets: list[np.ndarray]) -> np.ndarray:
+    """Each feature's largest size."""
+    ends = (end.astype(np.float64) for rows in sets for end in (rows.min(0), rows.max(0)))
+    return functools.reduce(np.maximum, map(abs, ends))
 
 
-def rounding_shows(kernel: Kernel, originals: list[Array], rounded: list[Array], widen: Widen) -> bool:
-    fine = [
-        (original, rows)
-        for original, rows in zip(originals, rounded, strict=True)
-        if isinstance(rows, np.ndarray) and rows.dtype == np.float32 and len(rows)
-        if original.dtype.itemsize > (4 if is_float(original) else 2)
-    ]
-    if not fine:
-        return False
-    farthest = functools.reduce(np.maximum, (np.maximum(rows.max(0), -rows.min(0)) for _, rows in fine))
-    if widen is Widen.IF_FAR and farthest.max() < _FAR:
-        return False
-    if not is_eager(kernel):  # its values are unknown
-        return farthest.max() >= _FAR and any(
-            (original.astype(np.float32) != original).any() for original, _ in fine
-        )
-    with jax.enable_x64():
-        return (
-            widen is Widen.ALWAYS
-            or float(_change_between_floats(kernel, farthest, np.spacing(farthest))) > _NOTICEABLE
-        )
+def sensitivity(kernel: Kernel, sizes: np.ndarray, dtype: Any = np.float32) -> Array:
+    """The most that a value changes by, as a share of their range, when an example moves one float."""
+    with contextlib.nullcontext() if is_traced(kernel) else jax.core.eval_context():
+        return in_float64(_change_between_floats, kernel, sizes, np.spacing(sizes.astype(dtype)))
 
 
 @jax.jit
-def _change_between_floats(kernel: Kernel, farthest: Array, spacing: Array) -> Array:
-    """The most that a value changes by, as a share of their range, when an example moves one float32."""
-    kernel, farthest, spacing = cast_floats((kernel, farthest, spacing), np.float64)
+def _change_between_floats(kernel: Kernel, sizes: Array, spacing: Array) -> Array:
     offsets = np.append(0, 2.0 ** np.arange(21))[None] + np.arange(2)[:, None]
 
     def change(x: Array, step: Array) -> Array:
@@ -65,61 +48,100 @@ def _change_between_floats(kernel: Kernel, farthest: Array, spacing: Array) -> A
         return abs(here - beside).max() / (jnp.ptp(here) + 1e-9 * abs(here).max())
 
     # Also at 0, and by steps that are no power of two, which a periodic kernel could miss.
-    return jnp.nanmax(
-        jax.vmap(change)(jnp.stack([farthest, 0 * farthest]), jnp.stack([-spacing, 0.7071 * spacing]))
+    changes = jax.vmap(change)(jnp.stack([sizes, 0 * sizes]), jnp.stack([-spacing, 0.7071 * spacing]))
+    return jnp.nanmax(changes).astype(np.float32)
+
+
+def blurs_close_rows(exact: np.ndarray, slack: float = SLACK_OF_FITS, width: float = 1.0) -> bool:
+    """Without a kernel to ask: whether one of this `width`, or 30 times a gap between rows, would see it."""
+    blur, gaps = blur_of_gaps(exact)
+    return bool((blur > slack * np.minimum(30 * gaps, width)).any())
+
+
+def blur_of_gaps(exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far rounding moves each row from a close one, and how far apart they are."""
+    flat = exact.reshape(len(exact), -1).astype(np.float64, copy=False)
+    if not (errors := flat.astype(np.float32) - flat).any():
+        return np.zeros(0), np.zeros(0)
+    order = _close_together(flat)
+    blur, gaps = (abs(np.diff(rows[order], axis=0)).max(1) for rows in (errors, flat))
+    distinct = gaps > 1e-15 * abs(flat[order[1:]]).max(1)  # by more than float64's own rounding
+    return blur[distinct], gaps[distinct]
+
+
+def _close_together(rows: Array) -> Array:
+    """An order in which close rows follow each other."""
+    flat = rows.reshape(len(rows), -1).astype(np.float64)
+    return namespace(rows).argsort(
+        flat @ np.random.default_rng(0).standard_normal(flat.shape[1]), stable=True
     )
 
 
-def rounded_if_harmless(kernel: Kernel, sets: list[np.ndarray]) -> list[Array]:
-    """In float32. If that would ruin the kernel's values for close rows, this raises, or traced gives NaN."""
-    rounded, probes = cast_floats(sets, np.float32), _worst_pairs(np.concatenate(sets))
-    if is_traced(ruined := in_float64(lambda kernel: _is_ruined(kernel, probes), kernel)):
-        return [jnp.where(ruined, jnp.nan, rows) for rows in rounded]
-    if ruined:
-        raise _too_close()
-    return rounded
+def is_blurred(sets: list[Array | Wide]) -> Array:
+    """Whether the rounded sets may lack digits. That is traced only for rows whose values are."""
+
+    def lacks_digits(rows: Array | Wide) -> Array:
+        if not isinstance(rows, Wide) or (is_float(rows) and not rows.remainders):
+            return np.False_
+        if not is_float(rows):
+            return ((rows.value > EXACT_INTEGERS) | (rows.value < -EXACT_INTEGERS)).any()
+        return rows.remainders[0].any() if is_traced(rows.remainders) else np.True_
+
+    return functools.reduce(lambda either, rows: either | lacks_digits(rows), sets, np.False_)
+
+
+def is_ruined(kernel: Kernel, sets: list[Array | Wide]) -> Array:
+    """Whether float32, in which derivatives are taken, gets the kernel's values for close rows wrong."""
+    if (not is_traced(blurred := is_blurred(sets)) and not blurred) or not all(map(len, sets)):
+        return np.False_
+    return in_float64(_is_ruined, kernel, sets, keeping=(rounded(sets),))
 
 
 @jax.jit
-def _is_ruined(kernel: Kernel, probes: Array) -> Array:
-    values = jax.vmap(functools.partial(_value, kernel))
-    exact, blurred, diagonal = (
-        values(*probes),
-        values(*lax.reduce_precision(probes, 8, 23)),
-        values(probes[0], probes[0]),
-    )
-    return (abs(exact - blurred) > _RUINOUS * jnp.maximum(abs(exact), abs(diagonal))).any()
+def _is_ruined(kernel: Kernel, exact: list[Array], blurred: list[Array]) -> Array:
+    rows = jnp.concatenate(exact), jnp.concatenate(blurred)
+
+    def differs(pair: tuple[Array, Array]) -> Array:
+        (x, coarse_x), (z, coarse_z) = ([each[row] for each in rows] for row in pair)
+        right, coarse = _value(kernel, x, z), _value(kernel, coarse_x, coarse_z, np.float32)
+        return abs(right - coarse) > RUINOUS * jnp.maximum(abs(right), abs(_value(kernel, x, x)))
+
+    order = _close_together(rows[0])
+    return lax.map(differs, (order, jnp.roll(order, 1)), batch_size=min(256, len(order))).any()
 
 
-def _worst_pairs(rows: np.ndarray) -> np.ndarray:
-    """Rows, and the same rows moved to their neighbours' value in the column that rounding harms most."""
-    flat = rows.reshape(len(rows), -1)
-    errors = flat.astype(np.float32) - flat
-    column = abs(errors).max(0).argmax()
-    values, places = np.unique(flat[:, column], return_index=True)
-    following = np.minimum(np.arange(1, len(values) + 1), len(values) - 1)
-    blur, gaps = abs(errors[places[following], column] - errors[places, column]), values[following] - values
-    worst = np.argsort(-(blur**2) / np.where(gaps > 0, gaps, 1))[:_PROBES]
-    pairs = np.stack([flat[places[worst]]] * 2)
-    pairs[1, :, column] = values[following[worst]]
-    return pad(pairs.swapaxes(0, 1), _PROBES).swapaxes(0, 1).reshape(2, _PROBES, *rows.shape[1:])
+def on_all_digits(
+    function: Callable[..., Array], dtype: np.dtype, kernel: Kernel, sets: list[Array | Wide], *rest: PyTree
+) -> Array:
+    """`precisely`, for a function of a kernel and its examples. Its derivative is right or NaN."""
+    inputs = kernel, sets, *rest
+    if not is_traced(inputs):
+        return precisely(function, dtype, *inputs)
+    trusted = ~is_ruined(kernel, sets)
+    return trusted_if(trusted, precisely(function, dtype, *trusted_if(trusted, inputs)))
 
 
-def require_distinct(rows: np.ndarray) -> None:
-    """For work without a kernel to ask: refuse if float32 would merge over a twentieth of the rows."""
-    distinct = lambda rows: len(np.unique(rows, axis=0))
-    if abs(rows).max(initial=0) >= _FAR and distinct(rows.astype(np.float32)) < 0.95 * distinct(
-        rows.round(3)
-    ):
-        raise _too_close()
+def needs_float64_constants(given: Kernel, bound: Kernel, sets: list[np.ndarray]) -> bool:
+    """Whether a user's function changes with its numbers in float32, as a period does far from 0."""
+    nodes = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, Function))
+    untraced = [node.code.jaxpr is None for node in nodes if isinstance(node, Function)]
+    if not untraced or not all(untraced) or is_traced(bound):
+        return False
+    sizes = farthest(sets)
+    with jax.core.eval_context(), jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
+        try:
+            fine = given.bind(jax.ShapeDtypeStruct(sizes.shape, np.float64), np.dtype(np.float64))
+        except TypeError:  # it insists on float32
+            return False
+        right, coarse = to_host([_across(kernel, sizes) for kernel in (fine, bound)])
+    return bool(abs(right - coarse).max() > RUINOUS * abs(right).max())
 
 
-def _too_close() -> ValueError:
-    return ValueError(
-        "X has close rows so far from 0 that float32 cannot tell them apart, and this call cannot widen "
-        'them. Use 64-bit mode: jax.config.update("jax_enable_x64", True).'
-    )
+@jax.jit
+def _across(kernel: Kernel, sizes: Array) -> Array:
+    return jax.vmap(lambda share: _value(kernel, sizes, share * sizes))(np.linspace(0, 1, 16) ** 1.5)
 
 
-def _value(kernel: Kernel, x: Array, z: Array) -> Array:
-    return jnp.asarray(kernel.evaluate(Pair(x, z, np.dtype(np.float64))), np.float64)
+def _value(kernel: Kernel, x: Array, z: Array, dtype: Any = np.float64) -> Array:
+    """In float64, which needs 64-bit mode, however it was computed."""
+    return jnp.asarray(cast_floats(kernel, dtype).evaluate(Pair(x, z, np.dtype(dtype))), np.float64)

@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jkernels.arrays import Array, vanishing_root
 from jkernels.checks import NON_NEGATIVE, POSITIVE, one_of, parameter, whole_number
@@ -158,15 +160,38 @@ class Periodic(Stationary):
     name, positive = "periodic", ("period", "lengthscale")
     period: Array
     lengthscale: Array
+    remainder: Array | None = None  # of the period, which a million turns would make a shift of phase
+
+    def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
+        if isinstance(self.period, float | np.ndarray) and np.result_type(self.period) == np.float64:
+            return self.replace(
+                remainder=np.asarray(self.period - np.asarray(self.period, dtype).astype(float))
+            )
+        return self if self.remainder is not None else self.replace(remainder=np.zeros(np.shape(self.period)))
+
+    def evaluate(self, pair: Pair) -> Array:
+        def within_a_period(example: Array) -> Array:
+            example, period = example.astype(pair.dtype), per_feature(self.period, example)
+            rest = lax.rem(example, period)  # which is exact
+            if self.remainder is None:
+                return rest
+            return rest - lax.stop_gradient((example - rest) / period * per_feature(self.remainder, example))
+
+        return pair.mapped(within_a_period, _OfPhases(self.period, self.lengthscale))
+
+
+class _OfPhases(Kernel):
+    period: Array
+    lengthscale: Array
 
     def evaluate(self, pair: Pair) -> Array:
         def formula(x: Array, z: Array) -> Array:
-            period = per_feature(self.period, x)
-            # Whole periods go first: multiplying by π would round them into the phase.
-            phase = (x - z - period * jnp.round((x - z) / period)) / period
-            return jnp.exp(-2 * weighted_sum(jnp.sin(jnp.pi * phase) ** 2, self.lengthscale**-2))
+            turns = (x - z) / per_feature(self.period, x)
+            # Whole turns go first: multiplying by π would round them into the phase.
+            sines = jnp.sin(jnp.pi * (turns - jnp.round(turns)))
+            return jnp.exp(-2 * weighted_sum(sines**2, self.lengthscale**-2))
 
-        return pair.apply_to_floats(formula)
+        return pair.apply(formula)
 
 
 def periodic(period: Any, lengthscale: Any) -> Kernel:
@@ -210,6 +235,10 @@ def bspline(degree: int = 3, lengthscale: Any = 1.0) -> Kernel:
 class Constant(Stationary):
     name, positive = "constant", ("value",)
     value: Array
+
+    @property
+    def casts_integers(self) -> bool:
+        return False
 
     def evaluate(self, pair: Pair) -> Array:
         return self.value

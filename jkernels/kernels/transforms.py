@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, is_float
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.combinators import Normalize
 from jkernels.kernels.custom import as_kernel
@@ -31,12 +31,17 @@ class Warp(Transformed):
     def keeps_integers(self) -> bool:
         return True
 
-    def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
-        function = self.function.trace([example], dtype)
-        return Warp(self.kernel.bind(function.result, dtype), function)
+    @property
+    def casts_integers(self) -> bool:
+        return self.function.casts_integers if is_float(self.function.result) else self.kernel.casts_integers
 
-    def wraps(self, x: Array, z: Array) -> bool:
-        return self.function.wraps(x) or self.function.wraps(z)
+    @property
+    def has_fixed_precision(self) -> bool:
+        return self.function.has_fixed_precision or self.kernel.has_fixed_precision
+
+    def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
+        function = self.function.trace([example], dtype, integer_result=self.kernel.keeps_integers)
+        return Warp(self.kernel.bind(function.result, dtype), function)
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.mapped(functools.partial(self.function, pair.dtype), self.kernel)
@@ -64,9 +69,6 @@ class OnColumns(Transformed):
             raise ValueError(f"on_columns asks for columns {list(self.columns)}, but examples have {width}.")
         selected = jax.ShapeDtypeStruct((*example.shape[:-1], len(self.columns)), example.dtype)
         return self.replace(kernel=self.kernel.bind(selected, dtype))
-
-    def wraps(self, x: Array, z: Array) -> bool:
-        return self.kernel.wraps(x[..., list(self.columns)], z[..., list(self.columns)])
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.mapped(lambda example: example[..., np.array(self.columns, np.int32)], self.kernel)

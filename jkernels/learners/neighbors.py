@@ -3,14 +3,16 @@
 from typing import Any
 
 import jax
+import numpy as np
 
-from jkernels.arrays import finite_rows
+from jkernels.arrays import finite_rows, namespace
 from jkernels.checks import whole_number
 from jkernels.kernels.base import Shift
-from jkernels.kernels.rounding import Widen, require_distinct
+from jkernels.kernels.conversion import difference, has_more_digits
+from jkernels.kernels.rounding import blurs_close_rows
 from jkernels.labels import encode, require_two_classes
 from jkernels.learners.training import read_training
-from jkernels.model import Neighbors
+from jkernels.model import Neighbors, stored
 
 
 def fit_neighbors(
@@ -20,11 +22,11 @@ def fit_neighbors(
 
     A tied vote goes to the first class, and a tied distance to the earlier row.
     """
-    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory, Widen.ALWAYS)
-    kernel, (X,), origin = training.examples
-    if training.examples.is_wide:  # only the order of distances matters, so the kernel has no say
-        require_distinct(X)
-        X = X.astype(origin.dtype)
+    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory)
+    kernel, (X,), origin, (given,) = examples = training.examples
+    # Only the order of distances matters, so the kernel's width has no say.
+    if not examples.is_wide and has_more_digits(given, X) and namespace(given) is np:
+        X = examples.widened().sets[0] if blurs_close_rows(difference(given, origin)) else X
     if (n_neighbors := whole_number("n_neighbors", n_neighbors, 1)) > len(X):
         raise ValueError(f"n_neighbors is {n_neighbors}, but X has only {len(X)} rows. Lower it.")
     labels = encode(y, len(X), classes)
@@ -32,12 +34,12 @@ def fit_neighbors(
     return jax.device_put(
         Neighbors(
             kernel,
-            jax.tree.map(lambda rows: rows.copy(), X),
-            labels.codes,
-            origin,
-            labels.classes,
-            valid,
-            n_neighbors,
-            training.feature_names,
+            **stored(points=jax.tree.map(lambda rows: rows.copy(), X)),
+            codes=labels.codes,
+            origin=origin,
+            labels=labels.classes,
+            valid=valid,
+            n_neighbors=n_neighbors,
+            feature_names=training.feature_names,
         )
     )

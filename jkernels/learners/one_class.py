@@ -6,7 +6,6 @@ import numpy as np
 
 from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
-from jkernels.kernels.rounding import Widen
 from jkernels.labels import StaticClasses
 from jkernels.learners.training import read_training, sparse_model, weights_by_row
 from jkernels.mesh import on_any_mesh
@@ -33,7 +32,7 @@ def fit_one_class(
 
     The decision is positive inside the region, where `predict` gives +1; outside it gives −1.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory, Widen.IF_IT_SHOWS)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
     training, nu = training.number("nu", nu, FRACTION)
     weights = training.weights
     zeros = np.zeros(training.rows, weights.dtype)
@@ -43,4 +42,4 @@ def fit_one_class(
         training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
     )
     labels = StaticClasses(np.array([-1, 1]))
-    return sparse_model(training, beta, intercept=multipliers[0], info=info, task="detect", labels=labels)
+    return sparse_model(training, beta, multipliers[0], info=info, task="detect", labels=labels)

@@ -1,5 +1,6 @@
 """A two-class SVM for each pair of classes."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -16,6 +17,7 @@ from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, combined
 from jkernels.solvers.rounds import Task
 from jkernels.solvers.stack import DualSolution, Settings, solve_many
+from jkernels.wide import exactly
 
 Fit = tuple[Array, Array, FitInfo]  # coefficients, intercepts and info, of one problem or of a stack
 
@@ -60,16 +62,24 @@ def each_pair(
     tiers = [fit_tier(pairs[heights == height], height) for height in np.unique(heights).tolist()]
     betas, intercepts, infos = zip(*(fit for _, _, fit in tiers), strict=True)
 
-    xp = namespace(betas, members)
-    coef = xp.zeros((training.rows + 1, labels.count), np.result_type(*(beta.dtype for beta in betas)))
-    for (rows, opponents, _), beta in zip(tiers, betas, strict=True):  # padding lands in the spare last row
-        if xp is jnp:
-            coef = coef.at[rows, np.broadcast_to(opponents, rows.shape)].set(beta.reshape(rows.shape))
-        else:
-            coef[rows, opponents] = beta.reshape(rows.shape)
+    places = [(rows, np.broadcast_to(opponents, rows.shape)) for rows, opponents, _ in tiers]
+    coef = exactly(functools.partial(_by_row_and_class, training.rows, labels.count), betas, places)
     in_order = np.argsort(np.argsort(heights, stable=True))
-    info = combined(jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *infos))
-    return coef[:-1], namespace(intercepts).concatenate(intercepts)[in_order], info
+    intercept = exactly(lambda tiers: namespace(tiers).concatenate(tiers)[in_order], intercepts)
+    return coef, intercept, combined(jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *infos))
+
+
+def _by_row_and_class(
+    rows: int, classes: int, betas: list[Array], places: list[tuple[Array, Array]]
+) -> Array:
+    xp = namespace(betas, places)
+    coef = xp.zeros((rows + 1, classes), betas[0].dtype)  # padding lands in the spare last row
+    for place, beta in zip(places, betas, strict=True):
+        if xp is jnp:
+            coef = coef.at[place].set(beta.reshape(place[0].shape))
+        else:
+            coef[place] = beta.reshape(place[0].shape)
+    return coef[:-1]
 
 
 def _heights(members: Array, pairs: np.ndarray) -> np.ndarray:

@@ -1,15 +1,15 @@
 """The kernel perceptron, in its dual form."""
 
 import functools
+import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, bucket, finite_rows, is_traced, namespace, pad, to_host
+from jkernels.arrays import Array, bucket, finite_rows, is_float, is_traced, namespace, pad, to_host
 from jkernels.checks import iteration_cap
-from jkernels.derivatives import in_float64
 from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
@@ -24,6 +24,7 @@ from jkernels.prediction import scores_of
 from jkernels.solvers.mistakes import Course, Progress, train
 from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
 from jkernels.sparse import SparseRows
+from jkernels.wide import Wide, exactly, in_float64, in_parts, rounded, summed
 
 
 def fit_perceptron(
@@ -66,33 +67,27 @@ def fit_perceptron(
             raise ValueError(
                 f"init must be a classifier, fitted with concrete labels or classes=; got {init}."
             )
-        if isinstance(init.points, SparseRows) or init.point_remainders is not None:
+        if isinstance(init.points, SparseRows):
             raise ValueError(
-                "A perceptron cannot continue from wide sparse rows, or from points that needed float64. "
-                "Fit on all the rows at once."
+                "A perceptron cannot continue from wide sparse rows. Fit on all the rows at once."
             )
         init = init.replace(kernel=as_kernel(k), calibration=None)
-        examples = convert_queries(
-            init.kernel,
-            read_rows(init.kernel, "X", in_order(X, init.feature_names)),
-            init.points,
-            init.origin,
-        )
+        rows = read_rows(init.kernel, "X", in_order(X, init.feature_names))
+        examples = convert_queries(init.kernel, rows, init.wide_points, init.origin)
         training = training._replace(examples=examples, feature_names=init.feature_names)
         labels = encode(y, training.rows, init.classes)
-        decisions = scores_of(init, X, True, memory).reshape(training.rows, -1)
-        offsets = init.intercept
+        decisions = scores_of(init, rows, True, memory).reshape(training.rows, -1)
+        offsets = init.wide_intercept
 
-    kernel, (X,), origin = training.examples
+    training = training._replace(examples=training.examples.widened_if_unbounded())
+    kernel, (X,), origin, _ = training.examples
     memory, max_epochs = read_memory(memory), iteration_cap("max_epochs", max_epochs)
     size = bucket(len(X))
-    data = prepare(kernel, pad(X, size), sample_of(pad(X, size)), origin.dtype, memory)
     codes, rates, decisions = pad((labels.codes, eta * training.weights, decisions), size, 0)
-    course = Course(
-        kernel, data, codes, rates, np.float32(fit_intercept), key, np.int32(max_epochs), np.int32(len(X))
-    )
+    homogeneous, limits = np.float32(fit_intercept), (np.int32(max_epochs), np.int32(len(X)))
+    course = Course(kernel, pad(X, size), codes, rates, homogeneous, key, *limits)
     valid = training.valid & labels.valid & finite_rows(X).all()
-    learn = functools.partial(_learn, labels.count, bool(average), memory, progress)
+    learn = functools.partial(_learn, labels.count, bool(average), origin.dtype, memory, progress)
     weights, intercept, info = in_float64(learn, decisions, keeping=(course, valid))
     if not is_traced(info):
         weights, intercept, info = to_host((weights, intercept, info))
@@ -103,10 +98,15 @@ def fit_perceptron(
                 f"The perceptron still made mistakes in pass {max_epochs}. Raise max_epochs, or use fit_svm."
             )
     weights = weights[: len(X)]
-    fields = {"intercept": offsets + intercept, "info": info, "task": "classify", "labels": labels.classes}
+    fields = {
+        "intercept": exactly(operator.add, offsets, intercept),
+        "info": info,
+        "task": "classify",
+        "labels": labels.classes,
+    }
     if init is not None:
         return _continued(init, training, labels, weights, fields)
-    return sparse_model(training, weights, None if labels.count == 2 else labels.codes, **fields)
+    return sparse_model(training, weights, codes=None if labels.count == 2 else labels.codes, **fields)
 
 
 def _head_starts(labels: Labels, weights: Array) -> Array:
@@ -120,10 +120,23 @@ def _head_starts(labels: Labels, weights: Array) -> Array:
 
 
 def _learn(
-    classes: int, average: bool, memory: int, progress: bool, decisions: Array, course: Course, valid: Array
+    classes: int,
+    average: bool,
+    dtype: Any,
+    memory: int,
+    progress: bool,
+    decisions: Array,
+    course: Course,
+    valid: Array,
 ) -> tuple[Array, Array, FitInfo]:
-    course, margins = _start(course, decisions, classes)
-    return _finish(course, train(course, margins, memory, progress), valid, average)
+    """`course.data` comes as the plain rows."""
+    wide = isinstance(course.data, Wide)
+    kernel, X = summed((course.kernel, course.data)) if wide else (course.kernel, course.data)
+    data = prepare(kernel, X, sample_of(X), np.dtype(np.float64) if wide else dtype, memory)
+    course, margins = _start(course._replace(kernel=kernel, data=data), decisions, classes)
+    *found, info = _finish(course, train(course, margins, memory, progress), valid, average)
+    weights, intercept = map(in_parts, found if is_traced(found) else to_host(found)) if wide else found
+    return weights, intercept, info
 
 
 def _signs(codes: Array, classes: int) -> Array:
@@ -167,7 +180,9 @@ def _continued(
     def join(old: Array, new: Array) -> Array:
         return namespace(old, new).concatenate([old.astype(new.dtype), new])
 
-    examples = training.examples._replace(sets=[join(init.points, training.examples.sets[0])])
+    (X,), points = training.examples.sets, init.wide_points
+    X = exactly(join, points, X) if is_float(X) else jax.tree.map(functools.partial(join, points), X)
     codes = None if labels.count == 2 else join(init.point_classes.clip(0), labels.codes)
-    model = sparse_model(training._replace(examples=examples), join(init.weights, weights), codes, **fields)
+    training = training._replace(examples=training.examples._replace(sets=[X], given=[rounded(X)]))
+    model = sparse_model(training, exactly(join, init.wide_weights, weights), codes=codes, **fields)
     return model.replace(support=(model.support - len(init.points)).clip(-1))

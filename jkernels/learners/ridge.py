@@ -1,24 +1,25 @@
 """Kernel ridge regression."""
 
+import operator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_eager, is_traced, namespace, pad, take, to_device, to_host
+from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take, to_device, to_host
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.kernels.rounding import Widen
-from jkernels.learners.training import narrowed_points, read_targets, read_training
+from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.mesh import on_any_mesh
-from jkernels.model import Model
+from jkernels.model import Model, stored
 from jkernels.shards import gather
 from jkernels.solvers.dual import read_indices
 from jkernels.solvers.least_squares import Options, Ridge
 from jkernels.solvers.report import Status, warn_unconverged
 from jkernels.solvers.ridge import solve_ridge
+from jkernels.wide import Wide, exactly, rounded
 
 
 @on_any_mesh
@@ -50,12 +51,10 @@ def fit_ridge(
         progress: Show a bar with the residual, on an eager fit by conjugate gradients.
     """
     tolerated = Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
-    training = read_training(k, X, sample_weight, tolerated, memory, Widen.IF_IT_SHOWS)
+    training = read_training(k, X, sample_weight, tolerated, memory)
     training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
     training, y, offset = read_targets(training, y, centred=fit_intercept)
-    kernel, (X,), origin = (
-        training.examples if is_eager(training, alpha, y, key) else training.examples.narrowed()
-    )
+    kernel, (X,), origin, _ = training.examples.widened_if_unbounded()
     dtype, single = origin.dtype, origin.dtype == np.float32
     centers = None if centers is None else _centers(centers, len(X), key)
     valid = (
@@ -84,35 +83,24 @@ def fit_ridge(
         jitter=1e-6 if single else 0.0,
         progress=progress,
     )
-    solution = solve_ridge(problem, valid, options, unpenalised=not is_traced(alpha) and alpha == 0)
-    unknowns, remainders, info, _ = solution if is_traced(solution) else to_host(solution)
+    unpenalised = not is_traced(alpha) and alpha == 0
+    solution = solve_ridge(problem, valid, options, unpenalised, training.examples.is_wide)
+    unknowns, info, _ = solution if is_traced(solution) else to_host(solution)
     if not is_traced(info):
         _complain(Status(info.status), kernel, alpha, max_iter)
 
     support = np.arange(len(X), dtype=np.int32) if centers is None else centers
-    shape = len(support), *y.shape[1:]
-    coef, intercept = unknowns[: len(support)].reshape(shape), unknowns[-1].reshape(offset.shape) + offset
-    remainders = None if remainders is None else remainders[:, : len(support)].reshape(2, *shape)
+    unknowns = jax.tree.map(lambda part: part.reshape(-1, *y.shape[1:]), unknowns)
+    X = X if isinstance(unknowns, Wide) else rounded(X)
     if namespace(X, support) is np:
         points = take(X, support)
     else:
         points = X if centers is None else gather(to_device(X), centers)
-    points, point_remainders = narrowed_points(points, dtype)
-    return to_device(
-        Model(
-            kernel,
-            points,
-            coef,
-            intercept,
-            origin,
-            support,
-            info,
-            "regress",
-            remainders=remainders,
-            point_remainders=point_remainders,
-            feature_names=training.feature_names,
-        )
+    fields = stored(
+        points=points, weights=unknowns[: len(support)], intercept=exactly(operator.add, unknowns[-1], offset)
     )
+    fields |= {"support": support, "info": info, "feature_names": training.feature_names}
+    return to_device(Model(kernel, origin=origin, task="regress", **fields))
 
 
 def _centers(centers: Any, rows: int, key: Array | None) -> Array:

@@ -1,6 +1,7 @@
 """The support vector classifier."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,13 @@ from jkernels.checks import FRACTION
 from jkernels.kernels.base import Shift
 from jkernels.labels import class_weights, encode, require_two_classes
 from jkernels.learners.one_vs_one import Fit, each_pair
-from jkernels.learners.training import box_sizes, read_training, sparse_model, weights_by_row, widening_for
+from jkernels.learners.training import box_sizes, read_training, sparse_model, weights_by_row
 from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status
 from jkernels.solvers.stack import DualSolution, Settings, solve_one
+from jkernels.wide import exactly, rounded
 
 
 @on_any_mesh
@@ -51,9 +53,9 @@ def fit_svm(
         memory: The working memory, in bytes.
         progress: Show a bar with the gap, on an eager fit.
     """
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, widening_for(C))
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
     if nu is None:
-        training, C = training.number("C", 1.0 if C is None else C)
+        training, C = training.price(1.0 if C is None else C)
     elif C is None:
         training, nu = training.number("nu", nu, FRACTION)
     else:
@@ -75,9 +77,7 @@ def fit_svm(
     else:
         coef, intercept, info = each_pair(form, training, labels, weights, start, settings)
     codes = None if labels.count == 2 else labels.codes
-    return sparse_model(
-        training, coef, codes, intercept=intercept, info=info, task="classify", labels=labels.classes
-    )
+    return sparse_model(training, coef, intercept, codes, info=info, task="classify", labels=labels.classes)
 
 
 def _signed_box(positive: Array, size: Array) -> tuple[Array, Array]:
@@ -126,33 +126,43 @@ def _nu_form(
     half = xp.where(contested, nu * weights.sum(-1) / 2, 0)
     dual = Dual(np.zeros(lo.shape, lo.dtype), lo, hi, xp.stack([-half, half], -1), positive.astype(np.int32))
 
-    def margin_of(multipliers: Array) -> Array:
-        return namespace(multipliers).where(contested, (multipliers[..., 0] - multipliers[..., 1]) / 2, 1)
-
     # The gap grows with the scaling, so a narrow margin needs a second solve to a finer tolerance.
     beta, multipliers, first = solve(
         dual, np.zeros(lo.shape, lo.dtype) if start is None else start, valid, settings
     )
     tol = namespace(settings.tol).minimum(settings.tol, 0.01)  # any coarser could not tell a margin from none
-    narrowest = margin_of(multipliers).min()
+    narrowest = rounded(exactly(_margins, multipliers, contested)).min()
     tol = namespace(tol, narrowest).asarray(tol, lo.dtype) * (0.8 * narrowest).clip(1e-3, 1)
-    beta, multipliers, info = solve(dual, beta, valid, settings._replace(tol=tol))
-    margin = margin_of(multipliers)
-    wide = margin.min() > 10 * tol
+    beta, multipliers, info = solve(dual, rounded(beta), valid, settings._replace(tol=tol))
+    margins = exactly(_margins, multipliers, contested)
+    narrowest = rounded(margins).min()
+    wide = narrowest > 10 * tol
     if not is_traced(wide) and not wide:
         raise ValueError(
             f"With nu={nu:g} there is no margin: the classes overlap, or the kernel's values barely vary. "
             "Raise nu, scale the features, or use C."
         )
-    xp = namespace(margin)
+    xp = namespace(margins)
     status = xp.where(wide, info.status, Status.INVALID.value).astype(np.int32)
     info = FitInfo(
         info.converged & wide,
         first.iterations + info.iterations,
         status,
-        info.gap / margin.min(),
+        info.gap / narrowest,
         info.objective,
     )
-    margin = margin * xp.where(wide, 1, np.nan).astype(margin.dtype)
-    middle = xp.where(contested, multipliers.sum(-1) / 2, xp.sign((lo + hi).sum(-1)))
-    return beta / margin[..., None], middle / margin, info
+    margins = exactly(operator.mul, margins, xp.where(wide, 1, np.nan).astype(lo.dtype))
+    intercepts = exactly(_middles, multipliers, contested, xp.sign((lo + hi).sum(-1)))
+    return (
+        exactly(operator.truediv, beta, margins[..., None]),
+        exactly(operator.truediv, intercepts, margins),
+        info,
+    )
+
+
+def _margins(multipliers: Array, contested: Array) -> Array:
+    return namespace(multipliers).where(contested, (multipliers[..., 0] - multipliers[..., 1]) / 2, 1)
+
+
+def _middles(multipliers: Array, contested: Array, winners: Array) -> Array:
+    return namespace(multipliers).where(contested, multipliers.sum(-1) / 2, winners)

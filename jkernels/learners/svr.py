@@ -1,5 +1,6 @@
 """Support vector regression."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from jkernels.learners.training import (
     read_training,
     sparse_model,
     weights_by_row,
-    widening_for,
 )
 from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.stack import Settings, solve_one
+from jkernels.wide import exactly
 
 
 @on_any_mesh
@@ -45,8 +46,8 @@ def fit_svr(
     """
     if epsilon is not None and nu is not None:
         raise ValueError("fit_svr takes epsilon or nu, not both: nu chooses the tube's width.")
-    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory, widening_for(C))
-    training, C = training.number("C", C)
+    training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
+    training, C = training.price(C)
     training, y, offset = read_targets(training, y, centred=True)
     y, rows, box = one_per_row("y", y, training.rows), training.rows, box_sizes(C, training.weights)
     start = None if init is None else weights_by_row(init, rows, ())
@@ -76,5 +77,8 @@ def fit_svr(
     beta, multipliers, info = solve_one(
         training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
     )
-    intercept = multipliers.mean() + offset.reshape(())
-    return sparse_model(training, beta[:rows] + beta[rows:], intercept=intercept, info=info, task="regress")
+    intercept = exactly(
+        lambda multipliers, offset: multipliers.mean() + offset, multipliers, offset.reshape(())
+    )
+    coef = exactly(operator.add, beta[:rows], beta[rows:])
+    return sparse_model(training, coef, intercept, info=info, task="regress")

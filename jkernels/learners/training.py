@@ -1,14 +1,12 @@
 """What every fit does first and last: read its data, and build its model."""
 
-import numbers
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, float32_parts, is_sharded, is_traced, namespace, to_device, to_host
+from jkernels.arrays import Array, cast_floats, is_sharded, is_traced, namespace, take, to_device, to_host
 from jkernels.checks import (
     NON_NEGATIVE,
     POSITIVE,
@@ -22,9 +20,12 @@ from jkernels.checks import (
 from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
 from jkernels.kernels.examples import Examples, read_examples
-from jkernels.kernels.rounding import Widen
+from jkernels.kernels.rounding import SLACK_OF_FITS
 from jkernels.matrices.sparsity import hold
-from jkernels.model import Model
+from jkernels.model import Model, stored
+from jkernels.wide import Wide, rounded
+
+_LARGE_C = 1e4
 
 
 class Training(NamedTuple):
@@ -42,10 +43,11 @@ class Training(NamedTuple):
         value = _narrowed(name, parameter(name, value, allowed), allowed, self.examples.dtype)
         return self._replace(valid=self.valid & RANGES[allowed](value)), value
 
-
-def widening_for(C: Any) -> Widen:
-    """Coefficients as large as a large C magnify even the least rounding of the rows."""
-    return Widen.ALWAYS if isinstance(C, numbers.Real) and float(C) >= 1e4 else Widen.IF_IT_SHOWS
+    def price(self, C: Any) -> tuple["Training", Array]:
+        """`number` for C. Coefficients as large as a large C magnify even the least rounding."""
+        training, C = self.number("C", C)
+        large = not is_traced(C) and C >= _LARGE_C
+        return training._replace(examples=self.examples.widened()) if large else training, C
 
 
 def box_sizes(C: Array, weights: Array) -> Array:
@@ -54,14 +56,9 @@ def box_sizes(C: Array, weights: Array) -> Array:
 
 
 def read_training(
-    k: Any,
-    X: Any,
-    sample_weight: Any,
-    tolerated: Shift,
-    memory: int | None = None,
-    widen: Widen = Widen.NEVER,
+    k: Any, X: Any, sample_weight: Any, tolerated: Shift, memory: int | None = None
 ) -> Training:
-    examples = read_examples(k, tolerated, widen, X=hold(k, memory, X)[0])
+    examples = read_examples(k, tolerated, SLACK_OF_FITS, X=hold(k, memory, X)[0])
     if not (rows := len(examples.sets[0])):
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)
@@ -95,47 +92,32 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
     )
 
 
-def sparse_model(training: Training, weights: Array, codes: Array | None = None, **fields: Any) -> Model:
+def sparse_model(
+    training: Training,
+    weights: Array | Wide,
+    intercept: Array | Wide,
+    codes: Array | None = None,
+    **fields: Any,
+) -> Model:
     """A model of the rows with non-zero `weights`. `codes` are the rows' classes in one-vs-one.
 
     A traced or sharded one holds every row, and lists those that count.
     """
-    kernel, (X,), origin = training.examples
-    used = (weights != 0).reshape(len(X), -1).any(1)
+    examples = training.examples
+    (X,) = examples.widened().sets if isinstance(weights, Wide) else rounded(examples.sets)
+    used = (rounded(weights) != 0).reshape(len(X), -1).any(1)
     support, members = np.arange(len(X), dtype=np.int32), None
     holds_all = is_traced(weights) or is_sharded(X)
     if not holds_all:
         support = support[used]
-        X, weights, used, codes = jax.tree.map(lambda rows: rows[support], (X, weights, used, codes))
-    X, point_remainders = narrowed_points(X, origin.dtype)
-    if weights.dtype != origin.dtype:  # the fit needed float64
-        parts = float32_parts(weights)
-        weights, fields = parts[0], fields | {"remainders": parts[1:], "point_remainders": point_remainders}
-    fields["intercept"] = fields["intercept"].astype(origin.dtype)
+        X, weights, used, codes = take((X, weights, used, codes), support)
     if codes is not None:
         members = class_members(codes, weights.shape[1], used)
     elif holds_all:
         members = class_members(np.zeros(len(X), np.int32), 1, used)
-    return to_device(
-        Model(
-            kernel,
-            X,
-            weights,
-            origin=origin,
-            support=support,
-            members=members,
-            feature_names=training.feature_names,
-            **fields,
-        )
-    )
-
-
-def narrowed_points(points: Array, dtype: np.dtype) -> tuple[Array, Array | None]:
-    """Points in the working type, and their further digits if they have any."""
-    if points.dtype != np.float64 or dtype == np.float64:
-        return points, None
-    parts = float32_parts(points)
-    return parts[0], parts[1:]
+    fields |= stored(points=X, weights=weights, intercept=cast_floats(intercept, examples.dtype))
+    fields |= {"support": support, "members": members, "feature_names": training.feature_names}
+    return to_device(Model(examples.kernel, origin=examples.origin, **fields))
 
 
 def class_members(codes: Array, classes: int, used: Array = np.True_) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 
-from jkernels.arrays import Array, ceil_div, first_where, is_eager
+from jkernels.arrays import Array, ceil_div, first_where, is_eager, pick
 
 CHUNK = 32  # columns computed together
 _SUMMED = 16  # columns added in one pass
@@ -102,7 +102,6 @@ def sum_of_rows(matrix: Array, weights: Array, places: Array | None = None) -> A
 
 def _add_rows(total: Array, matrix: Array, places: Array, weights: Array, count: Array) -> Array:
     """Add at least the first `count` rows, several unrolled into each fused pass."""
-    pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def add(step: Array, total: Array) -> Array:
         for i in range(_SUMMED):

@@ -11,10 +11,8 @@ import numpy as np
 
 from jkernels.arrays import Array, is_sharded, is_traced, map_tiles
 from jkernels.checks import as_numbers, require_finite
-from jkernels.derivatives import precisely
-from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples, read_examples
-from jkernels.kernels.rounding import Widen
 from jkernels.matrices.budget import read_memory, require_room
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
@@ -37,9 +35,8 @@ def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     examples = _read(k, memory, X=X) if Z is None else _read(k, memory, X=X, Z=Z)
     shape = len(examples.sets[0]), len(examples.sets[-1])
     advice = "Use gram_matvec, or a fit, which never hold it; or call gram on bands of rows."
-    require_room(
-        f"A Gram matrix of shape {shape}", math.prod(shape) * examples.sets[0].dtype.itemsize, advice
-    )
+    itemsize = 8 + 4 if examples.is_wide else examples.dtype.itemsize
+    require_room(f"A Gram matrix of shape {shape}", math.prod(shape) * itemsize, advice)
     return _evaluate(unchecked_gram, examples, memory)
 
 
@@ -62,28 +59,20 @@ def gram_matvec(k: Any, X: Any, Z: Any, V: Any, *, memory: int | None = None) ->
 
 
 def _read(k: Any, memory: int | None, **sets: Any) -> Examples:
-    return read_examples(
-        k,
-        Shift.CHANGES_NOTHING,
-        Widen.IF_IT_SHOWS,
-        **dict(zip(sets, hold(k, memory, *sets.values()), strict=True)),
-    )
+    return read_examples(k, **dict(zip(sets, hold(k, memory, *sets.values()), strict=True)))
 
 
 def _evaluate(
     function: Callable[..., Array], examples: Examples, memory: int | None, *operands: Array
 ) -> Array:
-    def run(dtype: Any, kernel: Kernel, *operands: Array) -> Array:
-        sets = examples.sets if dtype == np.float64 else examples._replace(kernel=kernel).narrowed().sets
-        return function(kernel, sets, *operands, dtype=dtype, memory=read_memory(memory))
-
-    inputs = examples.kernel, *operands
-    values = precisely(run, examples.dtype, *inputs) if examples.is_wide else run(examples.dtype, *inputs)
-    return _defined(examples.kernel, values)
+    values = examples.evaluate(functools.partial(function, memory=read_memory(memory)), *operands)
+    if not is_traced(values) and values.size and _has_nan(values):
+        raise undefined(examples.kernel)
+    return values
 
 
 @_compiled
-def unchecked_gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
+def unchecked_gram(dtype: Any, kernel: Kernel, sets: list[Array], memory: int) -> Array:
     if not all(map(len, sets)):
         return jnp.zeros((len(sets[0]), len(sets[-1])), dtype)
     prepared = [prepare(kernel, rows, sets[-1], dtype, memory) for rows in sets]
@@ -91,7 +80,7 @@ def unchecked_gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -
 
 
 @_compiled
-def _diagonal(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
+def _diagonal(dtype: Any, kernel: Kernel, sets: list[Array], memory: int) -> Array:
     if not len(X := stored_values(sets[0])):
         return jnp.zeros(0, dtype)
     diagonal = functools.partial(kernel.diagonal, dtype=dtype)
@@ -99,7 +88,7 @@ def _diagonal(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Arr
 
 
 @_compiled
-def _matvec(kernel: Kernel, sets: list[Array], V: Array, dtype: Any, memory: int) -> Array:
+def _matvec(dtype: Any, kernel: Kernel, sets: list[Array], V: Array, memory: int) -> Array:
     X, Z = sets
     if not len(X) or not len(Z):
         return jnp.zeros((len(X), *V.shape[1:]), dtype)
@@ -109,12 +98,6 @@ def _matvec(kernel: Kernel, sets: list[Array], V: Array, dtype: Any, memory: int
 
 def undefined(kernel: Kernel) -> ValueError:
     return ValueError(f"The kernel {kernel} gave NaN or infinity on this data. {UNDEFINED}")
-
-
-def _defined(kernel: Kernel, values: Array) -> Array:
-    if not is_traced(values) and values.size and _has_nan(values):
-        raise undefined(kernel)
-    return values
 
 
 def _has_nan(values: Array) -> bool:

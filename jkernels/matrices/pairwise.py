@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 
 from jkernels.arrays import Array, map_tiles
+from jkernels.kernels.programs import all_steps
 from jkernels.matrices.budget import scratch_bytes
 
 
@@ -25,10 +25,6 @@ def pairwise(function: Callable[[Array, Array], Array], X: Array, Z: Array, memo
 
 def footprint(function: Callable[..., Any], *examples: Array) -> int:
     """An upper estimate of the bytes that one call needs: all its intermediate values together."""
-
-    def total(jaxpr: Any) -> int:
-        values = (variable.aval for equation in jaxpr.eqns for variable in equation.outvars)
-        nested = (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
-        return sum(math.prod(v.shape) * v.dtype.itemsize for v in values) + sum(map(total, nested))
-
-    return max(total(jax.make_jaxpr(function)(*examples).jaxpr), 1)
+    steps = all_steps(jax.make_jaxpr(function)(*examples).eqns)
+    values = (variable.aval for step in steps for variable in step.outvars)
+    return max(sum(math.prod(value.shape) * value.dtype.itemsize for value in values), 1)

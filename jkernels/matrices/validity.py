@@ -1,5 +1,6 @@
 """A test of whether a function is a kernel, on given examples."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +30,10 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
 
     A failure proves that `k` is not a valid kernel; a pass speaks only for these rows.
     """
-    kernel, sets, origin = read_examples(k, X=X)
-    if not 0 < (rows := len(sets[0])) <= MOST_ROWS:
+    examples = read_examples(k, X=X)
+    if not 0 < (rows := len(examples.sets[0])) <= MOST_ROWS:
         raise ValueError(f"check_kernel takes 1 to {MOST_ROWS:,} rows, got {rows:,}. Pass a sample.")
-    values = unchecked_gram(kernel, sets, origin.dtype, DEFAULT_MEMORY)
+    values = examples.evaluate(functools.partial(unchecked_gram, memory=DEFAULT_MEMORY))
     allowed, K = tolerance(values.dtype), np.asarray(values, np.float64)
     if not np.isfinite(K).all():
         return KernelCheck(False, False, np.nan, False, float(K.diagonal().min()), False, np.nan)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,16 +16,15 @@ from jkernels.arrays import (
     is_sharded,
     is_traced,
     map_tiles,
-    namespace,
     pad,
     take,
     to_device,
     to_host,
 )
-from jkernels.derivatives import precisely
 from jkernels.devices import mesh_axes
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
+from jkernels.kernels.rounding import on_all_digits
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.products import compressed_product, product
 from jkernels.matrices.sparsity import Compressed, compress
@@ -35,6 +33,7 @@ from jkernels.scoring.classes import log_probabilities, unless_invalid, votes
 from jkernels.shards import gather
 from jkernels.sparse import SparseRows, stored_values
 from jkernels.threads import workers
+from jkernels.wide import Wide, rounded
 
 _MANY_POINTS = 1024  # from which it pays to skip their zeros
 
@@ -53,7 +52,10 @@ class _Grouped(NamedTuple):
     def groups(self) -> int:
         return len(self.weights)
 
-    def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
+    def margins(self, kernel: Kernel, X: Array, intercept: Array, memory: int) -> Array:
+        return self._sums(kernel, X, memory) + intercept[None]
+
+    def _sums(self, kernel: Kernel, X: Array, memory: int) -> Array:
         rows = prepare(kernel, X, self.reference, self.weights.dtype, memory)
         if self.compressed is not None:
             points, weights = take((self.points, self.weights), 0)
@@ -76,33 +78,28 @@ class _Grouped(NamedTuple):
 
 
 class _Precise(NamedTuple):
-    """An expansion with more digits than float32. Each point and weight is a stack of parts to be summed."""
+    """An expansion to be summed in float64."""
 
-    points: Array
-    weights: Array
+    points: Array | Wide
+    weights: Array | Wide
     members: Array | None
 
     @property
     def groups(self) -> int:
         return 1 if self.members is None else len(self.members)
 
-    def margins(self, kernel: Kernel, X: Array, memory: int) -> Array:
-        def evaluate(dtype: Any, kernel: Kernel, X: Array, precise: _Precise) -> Array:
-            points, weights = jax.tree.map(_summed, precise[:2])
-            X = _summed(X) if len(X.shape) > len(points.shape) else X
-            return _group(kernel, points, weights, precise.members, memory).margins(kernel, X, memory)
+    def margins(self, kernel: Kernel, X: Array | Wide, intercept: Array | Wide, memory: int) -> Array:
+        def evaluate(
+            dtype: Any, kernel: Kernel, sets: list[Array], weights: Array, members: Array, intercept: Array
+        ) -> Array:
+            return _group(kernel, sets[1], weights, members, memory).margins(
+                kernel, sets[0], intercept, memory
+            )
 
-        return precisely(evaluate, self.weights.dtype, kernel, X, self)
-
-
-def _summed(parts: Array) -> Array:
-    return functools.reduce(operator.add, jnp.unstack(parts, axis=1))
-
-
-def _in_parts(values: Array, remainders: Array | None) -> Array:
-    if remainders is None:
-        return jax.tree.map(lambda leaf: leaf[:, None], values)
-    return namespace(values, remainders).stack([values, *remainders.astype(values.dtype)], 1)
+        sets = [X, self.points]
+        return on_all_digits(
+            evaluate, self.weights.dtype, kernel, sets, self.weights, self.members, intercept
+        )
 
 
 class Arranged(NamedTuple):
@@ -119,24 +116,25 @@ def threads_for(model: Arranged) -> int:
 
 
 def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
-    (queries,), dtype, points = examples.sets, examples.dtype, model.points
-    arrays = model.weights, model.remainders, model.point_remainders, model.members
-    concrete = not is_traced(points, arrays)
-    weights, remainders, point_remainders, members = to_host(arrays) if concrete else arrays
-    points = to_host(points) if concrete and not is_sharded(points) else points
-    points, weights = points.astype(queries.dtype), weights.astype(dtype)
-    if precise := remainders is not None or len(queries.shape) > len(points.shape):
-        points, weights = _in_parts(points, point_remainders), _in_parts(weights, remainders)
+    arrays = model.wide_points, model.wide_weights, model.members
+    points, weights, members = arrays
+    if concrete := not is_traced(arrays):
+        points = points if is_sharded(points) else to_host(points)
+        weights, members = to_host((weights, members))
+    points = points if isinstance(points, Wide) else points.astype(examples.sets[0].dtype)
+    weights, intercept, calibration = cast_floats(
+        (weights, model.wide_intercept, model.calibration), examples.dtype
+    )
     if concrete:
         points, weights = pad(points, size := bucket(len(points))), pad(weights, size, 0)
         members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
-    if precise:
-        expansion = to_device(_Precise(points, weights, members))
-    else:
-        many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
-        compressed = compress(points) if many and is_eager(model, examples) else None
-        expansion = _group(examples.kernel, points, weights, members, memory, compressed)
-    return Arranged(expansion, *cast_floats((model.intercept, model.calibration), dtype))
+    if examples.is_wide or isinstance(weights, Wide):
+        return Arranged(to_device(_Precise(points, weights, members)), intercept, calibration)
+    many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
+    compressed = compress(points) if many and is_eager(model, examples) else None
+    return Arranged(
+        _group(examples.kernel, points, weights, members, memory, compressed), rounded(intercept), calibration
+    )
 
 
 @functools.partial(jax.jit, static_argnames="memory")
@@ -165,7 +163,7 @@ def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int
     groups = model.expansion.groups
 
     def score_some(X: Array) -> Array:
-        scores = model.expansion.margins(kernel, X, memory) + model.intercept[None]
+        scores = model.expansion.margins(kernel, X, model.intercept, memory)
         if model.calibration is not None:
             scores = model.calibration[:1] * scores + model.calibration[1:]
         if groups > 1 and not pairwise:
@@ -174,5 +172,7 @@ def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int
 
     if mesh_axes() and len(X):
         return score_some(X)
-    bytes_per_row = 4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(stored_values(X).shape[1:]))
+    bytes_per_row = (
+        4 * model.intercept.dtype.itemsize * (groups**2 + math.prod(stored_values(rounded(X)).shape[1:]))
+    )
     return map_tiles(score_some, pad(X, max(len(X), 1)), max(memory // 2 // bytes_per_row, 1))[: len(X)]

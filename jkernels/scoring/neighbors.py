@@ -5,26 +5,28 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, bucket, is_traced, map_tiles, pad, split, to_device, to_host
 from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
-from jkernels.kernels.ranking import ranking
+from jkernels.kernels.ranking import is_a_distance, ranking
 from jkernels.matrices.budget import tile_shape
 from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.tiles import tile
 from jkernels.model import Neighbors, class_pairs
 from jkernels.scoring.classes import unless_invalid
 from jkernels.threads import workers
+from jkernels.wide import Wide, in_float64, rounded
 
 _RUN = 32
 
 
 class Arranged(NamedTuple):
     model: Neighbors
-    points: Prepared
+    points: Prepared | Wide  # wide ones are prepared in float64, for each batch
 
 
 def threads_for(_: Arranged) -> int:
@@ -33,17 +35,38 @@ def threads_for(_: Arranged) -> int:
 
 
 def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:
-    arrays, size = (model.points, model.codes), bucket(len(model.points))
+    arrays, size = (model.wide_points, model.codes), bucket(len(model.points))
     points, codes = arrays if is_traced(arrays) else to_host(arrays)
-    points = pad(points.astype(examples.sets[0].dtype), size)
-    prepared = prepare(ranking(examples.kernel), points, points, examples.dtype, memory)
-    return Arranged(to_device(model.replace(points=points, codes=pad(codes, size, -1))), prepared)
+    points = pad(points if isinstance(points, Wide) else points.astype(examples.sets[0].dtype), size)
+    model = to_device(
+        model.replace(points=rounded(points), codes=pad(codes, size, -1), point_remainders=None)
+    )
+    rank = ranking(examples.kernel)
+    if examples.is_wide or (examples.can_widen and not is_a_distance(rank)):
+        return Arranged(model, to_device(points if isinstance(points, Wide) else Wide(points)))
+    return Arranged(model, prepare(rank, model.points, model.points, examples.dtype, memory))
 
 
 @functools.partial(jax.jit, static_argnames=("pairwise", "memory"))
-def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
+def score(kernel: Kernel, arranged: Arranged, X: Array | Wide, pairwise: bool, memory: int) -> Array:
     """Each class's share of the neighbours; for a pair, the later class's share less the earlier's."""
     (model, points), rank, queries = lax.stop_gradient((arranged, ranking(kernel), pad(X, max(len(X), 1))))
+
+    def in_all_digits(rank: Kernel, model: Neighbors, points: Array, queries: Array) -> Array:
+        prepared = prepare(rank, points, points, np.dtype(np.float64), memory)
+        return _shares(rank, model.replace(points=points), prepared, queries, memory).astype(np.float32)
+
+    if isinstance(points, Wide):
+        scores = in_float64(in_all_digits, rank, model, points, queries)[: len(X)]
+    else:
+        scores = _shares(rank, model, points, queries, memory)[: len(X)]
+    if len(model.classes) == 2:
+        return scores[:, 1] - scores[:, 0]
+    first, second = class_pairs(len(model.classes))
+    return scores[:, second] - scores[:, first] if pairwise else scores
+
+
+def _shares(rank: Kernel, model: Neighbors, points: Prepared, queries: Array, memory: int) -> Array:
     count, dtype, classes = model.n_neighbors, points.dtype, len(model.classes)
     # Wide tiles, since keeping the nearest costs the same for each.
     width, height = tile_shape(len(model.points), len(queries), memory, dtype.itemsize)
@@ -67,11 +90,7 @@ def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: 
         counts = jax.vmap(functools.partial(jnp.bincount, length=classes))(codes)
         return jnp.where(sound[:, None], counts.astype(dtype) / count, jnp.nan)
 
-    scores = unless_invalid(map_tiles(shares, queries, height), queries)[: len(X)]
-    if classes == 2:
-        return scores[:, 1] - scores[:, 0]
-    first, second = class_pairs(classes)
-    return scores[:, second] - scores[:, first] if pairwise else scores
+    return unless_invalid(map_tiles(shares, queries, height), queries)
 
 
 def _largest(values: Array, count: int) -> tuple[Array, Array]:

@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jkernels.arrays import Array, to_device, to_host
 from jkernels.kernels import Kernel, precomputed
-from jkernels.model import Model
+from jkernels.model import Model, stored
 from jkernels.prediction import scores_of
 from jkernels.sklearn.kernels import dense, gram_from_matrices, named_kernel
+from jkernels.wide import Wide, in_parts, summed
 
 T = TypeVar("T")
 
@@ -23,12 +25,22 @@ def parameters(cls: type[T]) -> type[T]:
     return dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
 
 
+def as_float64(array: Array | Wide) -> np.ndarray:
+    """With the further digits of a fit that needed them."""
+    return np.array(summed(to_host(array)))
+
+
+def moved(model: Model, offset: float) -> Model:
+    return model.replace(**to_device(stored(intercept=in_parts(as_float64(model.wide_intercept) + offset))))
+
+
 @parameters
 class KernelEstimator(BaseEstimator):
     kernel: Any = "rbf"
     degree: int = 3
     gamma: Any = "scale"
     coef0: float = 0.0
+    _offset = 0.0  # of targets too far from 0 for float32 scores, which is added to them in float64
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -73,13 +85,8 @@ class KernelEstimator(BaseEstimator):
         if self._takes_gram:
             K = self._gram(X)
             model, X = model.replace(kernel=precomputed(K)), np.arange(len(K))
-        return np.array(scores_of(model, X, pairwise, None), np.float64)
-
-    def _in_float64(self, field: str) -> np.ndarray:
-        """The model's "weights" or "coef", with the further digits of a fit that needed them."""
-        model = self.model_
-        parts = [model.weights, *(() if model.remainders is None else model.remainders)]
-        return np.array([getattr(model.replace(weights=part), field) for part in parts], np.float64).sum(0)
+        model = moved(model, -self._offset) if self._offset else model
+        return np.array(scores_of(model, X, pairwise, None), np.float64) + self._offset
 
     def _kernel_for(self, X: Any) -> Kernel:
         if isinstance(self.kernel, Kernel):

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from jkernels.learners.ridge import fit_ridge
-from jkernels.sklearn.base import KernelEstimator, parameters
+from jkernels.sklearn.base import KernelEstimator, as_float64, parameters
 from jkernels.sklearn.kernels import gram_from_rows
 
 
@@ -27,7 +27,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             sample_weight = np.full(len(y), sample_weight)
         self._fit_model(fit_ridge, X, y, alpha=self.alpha, fit_intercept=False, sample_weight=sample_weight)
         self.X_fit_ = X
-        self.dual_coef_ = self._in_float64("coef")
+        self.dual_coef_ = as_float64(self.model_.wide_coef)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ from jkernels.kernels.nonstationary import Linear
 from jkernels.matrices.gram import gram
 from jkernels.model import Model
 from jkernels.prediction import decision_function
-from jkernels.sklearn.base import KernelEstimator, parameters
+from jkernels.sklearn.base import KernelEstimator, as_float64, parameters
 from jkernels.sparse import SparseRows
 
 
@@ -37,7 +37,7 @@ class SupportEstimator(KernelEstimator):
     @property
     def dual_coef_(self) -> np.ndarray:
         """A column for each support vector; with many classes, a row for each class but its own."""
-        weights = self._sign * self._in_float64("weights")[self._order]
+        weights = self._sign * as_float64(self.model_.wide_weights)[self._order]
         if not self.model_.one_vs_one:
             return weights[None]
         opponents = np.arange(weights.shape[1]) != self._groups[self._order, None]
@@ -46,7 +46,7 @@ class SupportEstimator(KernelEstimator):
     @property
     def intercept_(self) -> np.ndarray:
         model = self.model_
-        own = self._sign * np.array(model.intercept, np.float64, ndmin=1)
+        own = self._sign * np.atleast_1d(as_float64(model.wide_intercept))
         if model.kernel.shift is Shift.CHANGES_NOTHING or not np.any(np.asarray(model.origin)):
             return own
         if isinstance(model.kernel, Linear):
@@ -66,13 +66,13 @@ class SupportEstimator(KernelEstimator):
             raise AttributeError("coef_ exists only with a linear kernel. Use dual_coef_.")
         # Large terms cancel in this sum, so it needs the rows as the fit rounded them.
         points = self.model_.points
-        rows = points.to_scipy() if isinstance(points, SparseRows) else np.asarray(points)
+        rows = points.to_scipy() if isinstance(points, SparseRows) else as_float64(self.model_.wide_points)
         return self._coef @ rows[self._order].reshape(len(points), math.prod(points.shape[1:]))
 
     @property
     def _coef(self) -> np.ndarray:
         """Shape (pairs, support vectors)."""
-        return self._sign * np.atleast_2d(self._in_float64("coef")[self._order].T)
+        return self._sign * np.atleast_2d(as_float64(self.model_.wide_coef)[self._order].T)
 
     @property
     def _sign(self) -> int:
@@ -111,9 +111,6 @@ class SupportClassifier(ClassifierMixin, SupportEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with most votes. A tie goes to the first, or with `break_ties` to the widest margins."""
-        if self.break_ties and self.decision_function_shape == "ovo" and not type(self).break_ties:
-            # scikit-learn's rule, which cannot bind an estimator whose default is to break ties.
-            raise ValueError('break_ties must be False when decision_function_shape is "ovo".')
         scores = self._scores(X)
         if scores.ndim == 1:
             return self.classes_[(scores > 0).astype(int)]

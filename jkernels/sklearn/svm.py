@@ -5,13 +5,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin, RegressorMixin
 
+from jkernels.arrays import float_dtype
 from jkernels.checks import POSITIVE, parameter
 from jkernels.learners.one_class import fit_one_class
 from jkernels.learners.svm import fit_svm
 from jkernels.learners.svr import fit_svr
 from jkernels.matrices.budget import DEFAULT_MEMORY
-from jkernels.sklearn.base import parameters
+from jkernels.sklearn.base import moved, parameters
 from jkernels.sklearn.support import SupportClassifier, SupportEstimator
+
+_FAR = 256  # a target from which float32 is coarser than 3e-5
 
 
 @parameters
@@ -46,6 +49,12 @@ class _Classifier(SupportClassifier, _Machine):
         self._fit_classes(fit_svm, X, y, sample_weight, **self._options())
         return self
 
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with most votes. A tie goes to the first, or with `break_ties` to the widest margins."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError('break_ties must be False when decision_function_shape is "ovo".')
+        return super().predict(X)
+
 
 @parameters
 class SVC(_Classifier):
@@ -67,7 +76,11 @@ class _Regressor(RegressorMixin, _Machine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)
-        self._fit_support(fit_svr, X, y, sample_weight=sample_weight, **self._options())
+        middle = float(np.median(y))
+        self._offset = middle if abs(middle) > _FAR and float_dtype(y) == np.float32 else 0.0
+        self._fit_support(fit_svr, X, y - self._offset, sample_weight=sample_weight, **self._options())
+        if self._offset:
+            self.model_ = moved(self.model_, self._offset)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -122,7 +122,6 @@ def _settle(block: Dual, before: Array, move: Array) -> Array:
     lacking = block.total - block.group_sums(after - before)
     room = jnp.where(move != 0, jnp.minimum(after - block.lo, block.hi - after), 0)
     rooms = jnp.where(block.membership(), room[None], 0)
-    roomiest = lax.argmax(
-        rooms.astype(move.dtype), 1, jnp.int32
-    )  # a float64 argmax fails to lower in 32-bit mode
+    # A float64 argmax fails to lower in 32-bit mode.
+    roomiest = lax.argmax(rooms.astype(jnp.float32), 1, jnp.int32)
     return after.at[roomiest].add(jnp.where(rooms.max(1) > 2 * abs(lacking), lacking, 0))

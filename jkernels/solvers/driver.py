@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import is_eager, is_traced, length, split, take, to_device, to_host
+from jkernels.arrays import is_eager, length, split, take, to_device, to_host
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.matrices.prepared import Prepared
 from jkernels.progress import progress_bar
@@ -27,12 +27,10 @@ _FOREVER = np.int32(2**31 - 1)
 def solve_stack(
     shared: Shared, tasks: Task, classes: int, features: int, solver: str, memory: int, progress: bool
 ) -> Outcome:
-    """Solve each task, where every leaf of `tasks` has a leading axis. Nothing here is differentiable."""
+    """Solve each task, where every leaf of `tasks` has a leading axis."""
     rows, dtype = length(shared.gram.data), shared.gram.data.dtype
     parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
     shape = Shape(*tasks.dual.lo.shape, height, parts, features, dtype.itemsize)  # type: ignore[call-arg]
-    if is_traced(shared, tasks):  # under `grad` alone, this leaves plain values
-        shared, tasks = lax.stop_gradient((shared, tasks))
     eager = is_eager(shared, tasks)
     plan = make_plan(solver, shape, memory, eager)
     piece = (height, classes * rows) if plan.shares_columns else (parts * height, rows)

@@ -7,11 +7,13 @@ import numpy as np
 from jkernels.arrays import Array, is_float, is_traced, namespace
 from jkernels.checks import as_numbers, parameter, require_finite
 from jkernels.kernels.examples import read_examples
+from jkernels.kernels.rounding import SLACK_OF_FITS
 from jkernels.matrices.sparsity import hold
 from jkernels.mesh import on_any_mesh
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.projection import check_feasible, per_variable
 from jkernels.solvers.stack import DualSolution, Settings, solve_one
+from jkernels.wide import holds_wide, rounded, summed
 
 
 @on_any_mesh
@@ -37,7 +39,7 @@ def solve_dual(
     group has its own sum and `total` has an entry for each. `init` is a β to start near. The result
     is β, a multiplier for each group, and the fit's info. The other options are `fit_svm`'s.
     """
-    examples = read_examples(k, X=hold(k, memory, X)[0])
+    examples = read_examples(k, slack=SLACK_OF_FITS, X=hold(k, memory, X)[0])
     available, dtype = len(examples.sets[0]), examples.dtype
     rows = None if rows is None else read_indices("rows", rows, available)
     count = available if rows is None else len(rows)
@@ -60,13 +62,16 @@ def solve_dual(
     for group, group_total in enumerate(total):
         members = True if groups is None else groups == group
         valid &= check_feasible(xp.where(members, lo, 0), xp.where(members, hi, 0), group_total)
-    return solve_one(
+    solution = solve_one(
         examples,
         Dual(linear, lo, hi, total, groups, rows),
         start,
         valid,
         Settings(tol, max_iter, solver, memory, zeros_stay=False),
     )
+    if is_traced(solution) or not holds_wide(solution):
+        return rounded(solution)
+    return solution._replace(**summed({"beta": solution.beta, "multipliers": solution.multipliers}))
 
 
 def read_indices(name: str, values: Any, limit: int) -> Array:

@@ -66,12 +66,16 @@ class _Face(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames=("zeros_stay", "memory"))
 def differentiable(
-    kernel: Kernel, data: Prepared, tasks: Task, outcomes: Outcome, zeros_stay: bool, memory: int
+    kernel: Kernel,
+    data: Prepared,
+    tasks: Task,
+    outcomes: Outcome,
+    trusted: Array,
+    zeros_stay: bool,
+    memory: int,
 ) -> Outcome:
     """`outcomes`, with derivatives. `zeros_stay` promises that a bound of 0 does not move."""
-    kernel, data, tasks = trusted_if(
-        outcomes.info.converged.all(), (kernel, data, tasks._replace(start=None))
-    )
+    kernel, data, tasks = trusted_if(trusted, (kernel, data, tasks._replace(start=None)))
 
     def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
         def one(problem: tuple[PyTree, Task, Outcome]) -> PyTree:
@@ -86,11 +90,12 @@ def differentiable(
         near: Callable[..., PyTree], kernel: Kernel, data: Prepared, task: Task, outcome: Outcome
     ) -> PyTree:
         face, order = _face_of(kernel, data, task, outcome, zeros_stay)
-        return trusted_if(outcome.info.converged, near(face, order, outcome, memory))
+        return near(face, order, outcome, memory)
 
     beta, multipliers = each(_solution, (outcomes.beta, outcomes.multipliers), outcomes)
     # Apart from the rest, so that a loss that does not use the objective does not pay for it.
     objective = each(_objective, outcomes.info.objective, outcomes._replace(beta=beta))
+    beta, multipliers, objective = trusted_if(trusted, (beta, multipliers, objective))
     return outcomes._replace(
         beta=beta, multipliers=multipliers, info=outcomes.info._replace(objective=objective)
     )

@@ -216,20 +216,19 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
 
     rows = *evenly((problem.X, problem.targets)), evenly(jnp.sqrt(problem.weights), 0)
     normal, moments = over_shards(sums, rows, problem.kernel, centers, reference, basis)
-    penalty = jnp.maximum(
-        problem.alpha, 2e-15 * jnp.diagonal(normal)[:-1].max() + 1e-300
-    )  # at least the rounding
+    rounding = 2e-15 * jnp.diagonal(normal)[:-1].max() + 1e-300
+    penalty = jnp.maximum(problem.alpha, rounding)
     diagonal = jnp.append(jnp.full(count, penalty), float(not options.intercept))
     sides = moments if right is None else matmul(basis.T, right)
     # A slight penalty on the coefficients keeps them small enough for a derivative in the working type.
     damping = problem.alpha * options.jitter * largest * matmul(basis[:-1].T, basis[:-1])
-    exact, damped = (cho_solve((cholesky(A, diagonal), True), sides) for A in (normal, normal + damping))
+    solve = lambda A: cho_solve((cholesky(A, diagonal), True), sides)
+    damped = solve(normal + damping)
     if right is not None:
         return _solved(matmul(basis, damped), centers)
     squares = (problem.weights[:, None] * problem.targets**2).sum(0)
-    least, reached = (
-        squares - (solution * moments).sum(0) for solution in (exact, damped)
-    )  # of the objective
+    objective = lambda solution: squares - (solution * moments).sum(0)
+    least, reached = objective(exact := solve(normal)), objective(damped)
     harmless = (reached - least <= _MOST_DAMPING * least + 1e-12 * squares).all()
     return _solved(matmul(basis, jnp.where(harmless, damped, exact)), centers)._replace(smooth=harmless)
 

@@ -47,7 +47,8 @@ def train(course: Course, margins: Array, memory: int, progress: bool) -> Progre
     if not is_eager(course, margins):
         return lax.while_loop(unfinished, lambda state: _epoch(course, state, memory), state)
     with progress_bar(progress, "passes", int(course.max_epochs)) as report:
-        while unfinished(now := to_host(state)):  # an epoch at a time, so that Ctrl-C is heard
+        # An epoch at a time, so that Ctrl-C is heard.
+        while unfinished(now := to_host(state._replace(margins=None, alphas=None, delays=None))):
             state = _epoch(course, state, memory)
             report(now.epochs + 1)
     return state

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, finite_rows, float32_parts, is_eager, to_host
-from jkernels.derivatives import in_float64
+from jkernels.arrays import Array, finite_rows, is_eager, to_host
 from jkernels.devices import mesh_axes
+from jkernels.kernels.rounding import is_ruined
 from jkernels.matrices.budget import show_bytes
 from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
 from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import Method, differentiable
+from jkernels.wide import Wide, in_float64, in_parts, rounded, with_values
 
 MOST_DIRECT_ROWS = 2560
 _MOST_GATHERED_ROWS = 256  # from a mesh, for a direct solve
@@ -26,22 +27,25 @@ _MOST_NOISE_FOR_NYSTROM_DERIVATIVES = 4e-5  # normal equations square the condit
 
 
 class RidgeSolution(NamedTuple):
-    unknowns: Array
-    remainders: Array | None  # what float32 drops from a float64 solution, in two more float32 parts
+    unknowns: Array | Wide
     info: FitInfo
     smooth: Array  # whether the working type, which derivatives use, has digits enough for them
 
 
-def solve_ridge(problem: Ridge, valid: Array, options: Options, unpenalised: bool) -> RidgeSolution:
+def solve_ridge(
+    problem: Ridge, valid: Array, options: Options, unpenalised: bool, wide: bool
+) -> RidgeSolution:
+    """The rows may be `Wide`, in case float64 is needed. `wide` says that it is."""
     method = _choose(problem, options, unpenalised)
-    method = method._replace(wide=method.wide or problem.X.dtype == np.float64 != problem.dtype)
+    method = method._replace(wide=method.wide or wide)
     solution = _attempt(problem, valid, method, options)
     if not is_eager(problem, valid):
         trusted = solution.info.converged & solution.smooth
+        trusted &= ~is_ruined(problem.kernel, [problem.X]) if wide else True
         unknowns = differentiable(
-            problem, solution.unknowns, trusted, method, options._replace(progress=False)
+            *rounded((problem, solution.unknowns)), trusted, method, options._replace(progress=False)
         )
-        return solution._replace(unknowns=unknowns)
+        return solution._replace(unknowns=with_values(solution.unknowns, unknowns))
     solution = to_host(solution)
     capped = solution.info.status == Status.MAX_ITER and solution.info.iterations >= problem.max_iter
     if not method.wide and not (solution.info.converged and solution.smooth) and not capped:
@@ -80,6 +84,7 @@ def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> 
 
     if method.wide:
         return in_float64(solve, problem, valid)
+    problem = rounded(problem)
     return solve(problem, valid) if is_eager(problem, valid) else solve(*lax.stop_gradient((problem, valid)))
 
 
@@ -91,11 +96,6 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
     most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
     smooth = solved.smooth & (float(np.finfo(dtype).eps) * growth <= most * spread).all()
-    unknowns, info = (
-        jnp.where(valid, solved.unknowns, jnp.nan),
-        report(solved.converged, solved.iterations, valid),
-    )
-    if unknowns.dtype == dtype:
-        return RidgeSolution(unknowns, None, info, smooth)
-    parts = float32_parts(unknowns)
-    return RidgeSolution(parts[0], parts[1:], info, smooth)
+    unknowns = jnp.where(valid, solved.unknowns, jnp.nan)
+    info = report(solved.converged, solved.iterations, valid)
+    return RidgeSolution(unknowns if unknowns.dtype == dtype else in_parts(unknowns), info, smooth)

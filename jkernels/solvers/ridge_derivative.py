@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from jkernels.arrays import Array
-from jkernels.derivatives import in_float64, root_of, trusted_if, without_derivative
+from jkernels.derivatives import root_of, trusted_if, without_derivative
 from jkernels.matrices.products import product
 from jkernels.shards import gather
 from jkernels.solvers.least_squares import Options, Ridge, Solved, by_eigenvalues
+from jkernels.wide import in_float64
 
 
 class Method(NamedTuple):

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jkernels.arrays import Array
+from jkernels.arrays import Array, pick
 
 _SWEEP = 16  # steps between looks at the gap
 
@@ -56,6 +56,7 @@ def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
 def _cpu_loop(block: Block, groups: int) -> tuple[Array, Array]:
     """XLA's loop, with a hint to compile it whole: dispatching each operation nearly doubles a step."""
     # XLA aborts if such a call has a constant operand, so each is made to depend on a run-time value.
+    # K comes out of a loop or a barrier already, and a guard would copy it in each round.
     K, *rest = block
     block = Block(K, *(jnp.where(block.most_steps >= 0, leaf, 0) for leaf in rest))
     results = jax.jit(functools.partial(_xla_loop, groups=groups, largest=_folded_max))(block)
@@ -68,7 +69,6 @@ def _folded_max(values: Array) -> Array:
 
 
 def _xla_loop(block: Block, groups: int, largest: Callable[[Array], Array] = jnp.max) -> tuple[Array, Array]:
-    pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     entry = lambda i, function, *vectors: function(*(pick(vector, i) for vector in vectors))
     return _ascend(block, groups, _Reader(functools.partial(pick, block.K), entry, largest))
 

@@ -12,14 +12,14 @@ from jkernels.solvers.report import FitInfo
 from jkernels.sparse import SparseRows
 
 FORMAT = "jkernels"
-VERSION = 2
+VERSION = 3
 
-_SHARED = "kernel points origin labels feature_names"
+_SHARED = "kernel points origin labels feature_names point_remainders"
 
 RECORDS: dict[str, tuple[Any, str]] = {
     "model": (
         Model,
-        f"{_SHARED} weights intercept support info task members remainders calibration point_remainders",
+        f"{_SHARED} weights intercept support info task members remainders calibration intercept_remainders",
     ),
     "neighbors": (Neighbors, f"{_SHARED} codes valid n_neighbors"),
     "info": (FitInfo, "converged iterations status gap objective"),
@@ -30,12 +30,12 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "exponential": (nonstationary.Exponential, "gamma"),
     "sigmoid": (nonstationary.Sigmoid, "gamma coef0"),
     "chi2": (nonstationary.Chi2, "gamma"),
-    "precomputed": (nonstationary.Precomputed, "K"),
+    "precomputed": (nonstationary.Precomputed, "K remainder"),
     "rbf": (stationary.RBF, "gamma"),
     "laplacian": (stationary.Laplacian, "gamma norm"),
     "matern": (stationary.Matern, "nu lengthscale"),
     "rational_quadratic": (stationary.RationalQuadratic, "alpha lengthscale"),
-    "periodic": (stationary.Periodic, "period lengthscale"),
+    "periodic": (stationary.Periodic, "period lengthscale remainder"),
     "bspline": (stationary.BSpline, "degree lengthscale"),
     "constant": (stationary.Constant, "value"),
     "add": (combinators.Sum, "left right"),

@@ -10,8 +10,9 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jkernels.arrays import Array, is_traced, map_tiles, vanishing_root
-from jkernels.derivatives import precisely, trusted_if
+from jkernels.derivatives import trusted_if
 from jkernels.kernels.base import Kernel, Shift
+from jkernels.kernels.rounding import on_all_digits
 from jkernels.labels import encode
 from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory, show_bytes, tile_shape
@@ -19,6 +20,7 @@ from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
 from jkernels.solvers.linear import cholesky
+from jkernels.wide import rounded
 
 
 def loo_residuals(
@@ -66,7 +68,7 @@ def _on_whole_matrix(
             f"This factorises the whole Gram matrix, which takes {show_bytes(needed)}, and memory is "
             f"{show_bytes(memory)}. Raise memory=, pass a sample, or use cross_validate."
         )
-    kernel, (X,), _ = training.examples
+    kernel, (X,), *_ = training.examples
     value = _factorised(
         criterion, bool(intercept), memory, training.valid, kernel, X, y, training.weights, alpha
     )
@@ -88,8 +90,10 @@ def _factorised(
     y: Array,
     *rest: Array,
 ) -> Array:
-    def evaluate(dtype: Any, kernel: Kernel, X: Array, y: Array, weights: Array, alpha: Array) -> Array:
-        data, scales = prepare(kernel, X, X, dtype, memory), vanishing_root(weights)
+    def evaluate(
+        dtype: Any, kernel: Kernel, sets: list[Array], y: Array, weights: Array, alpha: Array
+    ) -> Array:
+        data, scales = prepare(kernel, sets[0], sets[0], dtype, memory), vanishing_root(weights)
         K = matrix(kernel, data, data, memory)
         factor = cholesky(scales[:, None] * K * scales[None], alpha)
         # (K + α / w)⁻¹ = Wᵀ W. The intercept takes the direction of W 1 out of it.
@@ -101,9 +105,9 @@ def _factorised(
 
     # The value comes from float64, but its derivative from the working type, which must resolve alpha.
     weights, alpha = rest
-    trace = (weights * abs(prepare(kernel, X, X, y.dtype, memory).diagonal)).sum()
+    trace = (weights * abs(prepare(kernel, rounded(X), None, y.dtype, memory).diagonal)).sum()
     trusted = valid & (float(jnp.finfo(y.dtype).eps) * trace <= alpha / 5)
-    value = precisely(evaluate, y.dtype, *trusted_if(trusted, (kernel, X, y, weights, alpha)))
+    value = on_all_digits(evaluate, y.dtype, *trusted_if(trusted, (kernel, [X], y, weights, alpha)))
     return trusted_if(trusted, jnp.where(valid, value, jnp.nan))
 
 
@@ -136,21 +140,22 @@ def alignment(k: Any, X: Any, y: Any, *, memory: int | None = None) -> Array:
     Floats are targets, whose matrix is y yᵀ. Labels of any other type are classes, with 1 for equal ones.
     """
     training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT)
-    kernel, (X,), origin = training.examples
+    examples = training.examples.widened_if_unbounded()
     values = y if is_traced(y) else np.asarray(y)
     if values.dtype.kind == "f":
-        targets = read_targets(training, y, centred=True)[1].reshape(len(X), -1)
+        targets = read_targets(training, y, centred=True)[1].reshape(training.rows, -1)
     elif is_traced(y):
         raise TypeError("alignment needs concrete class labels. Under jit, pass ±1 or one-hot floats.")
     else:
-        labels = encode(y, len(X))
-        targets = np.eye(labels.count, dtype=origin.dtype)[labels.codes]
-    return _alignment(kernel, X, targets, read_memory(memory))
+        labels = encode(y, training.rows)
+        targets = np.eye(labels.count, dtype=examples.dtype)[labels.codes]
+    return examples.evaluate(functools.partial(_alignment, memory=read_memory(memory)), targets)
 
 
-@functools.partial(jax.jit, static_argnames="memory")
-def _alignment(kernel: Kernel, X: Array, targets: Array, memory: int) -> Array:
-    data, targets = prepare(kernel, X, X, targets.dtype, memory), targets - targets.mean(0, keepdims=True)
+@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
+def _alignment(dtype: Any, kernel: Kernel, sets: list[Array], targets: Array, memory: int) -> Array:
+    (X,) = sets
+    data, targets = prepare(kernel, X, X, dtype, memory), targets - targets.mean(0, keepdims=True)
     means = product(kernel, data, data, jnp.full(len(X), 1 / len(X), targets.dtype), memory)
 
     def sums(band: tuple[Prepared, Array, Array]) -> Array:

@@ -81,9 +81,11 @@ def tune(
     splits, blank = plan_fits(fit, point, y, folds_for, coordinates.params)
 
     def fold_loss(point: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Model | None]:
-        X, y, held_X, held_y = splits.assemble(varying)
-        model, init = fit_from(fit, coordinates.params(point), X, y, init)
-        return (loss or default_loss)(model, held_X, held_y), init
+        def on_fold(X: Array, y: Array, held_X: Array, held_y: Array) -> tuple[Array, Model | None]:
+            model, start = fit_from(fit, coordinates.params(point), X, y, init)
+            return (loss or default_loss)(model, held_X, held_y), start
+
+        return splits.apply(on_fold, varying)
 
     descent = _Descent(
         fold_loss, splits.varying, blank, optimizer or _default_optimizer(coordinates, most), point

@@ -48,10 +48,12 @@ def cross_validate(
     splits, blank = plan_fits(fit, candidates[0], y, folds_for)
 
     def evaluate(params: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Array, Model | None]:
-        X, y, held_X, held_y = splits.assemble(varying)
-        model, init = fit_from(fit, params, X, y, init)
-        converged = model.info.converged if isinstance(model, Model) else True
-        return (score or default_score)(model, held_X, held_y), converged, init
+        def on_fold(X: Array, y: Array, held_X: Array, held_y: Array) -> tuple[Array, Array, Model | None]:
+            model, start = fit_from(fit, params, X, y, init)
+            converged = model.info.converged if isinstance(model, Model) else True
+            return (score or default_score)(model, held_X, held_y), converged, start
+
+        return splits.apply(on_fold, varying)
 
     compiled = jax.jit(evaluate).lower(candidates[0], splits.varying[0], blank).compile()
 

@@ -1,5 +1,6 @@
 """Folds that all have the same shapes and, for classes, the same labels, so that one program serves all."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from jkernels.arrays import Array, PyTree, float_dtype, is_float, is_traced
 from jkernels.checks import as_numbers, require_finite, whole_number
-from jkernels.kernels.rounding import require_distinct
+from jkernels.kernels.rounding import blur_of_gaps
 from jkernels.labels import encode
 from jkernels.model import Model, Neighbors
 
@@ -18,10 +19,14 @@ Fit = Callable[..., Model | Neighbors]
 
 
 class Folds(NamedTuple):
-    """`varying[f]` is what fold f passes to a compiled function, and `assemble` makes its data from that."""
+    """`varying[f]` is what fold f passes to a compiled function.
+
+    There, `apply(function, varying[f])` is `function(X, y, held_X, held_y)`.
+    """
 
     varying: list[PyTree]
-    assemble: Callable[[PyTree], tuple[Array, Array, Array, Array]]  # X, y, held-out X, held-out y
+    apply: Callable[[Callable[..., PyTree], PyTree], PyTree]
+    constant: list[tuple[Array, ...]] | None = None  # the folds, if each is compiled for itself
 
 
 def read_data(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +42,7 @@ def read_data(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def one_split(X: np.ndarray, y: np.ndarray, held_X: np.ndarray, held_y: np.ndarray) -> Folds:
-    return Folds([None], lambda _: (X, y, held_X, held_y))
+    return Folds([None], lambda function, _: function(X, y, held_X, held_y))
 
 
 def make_folds(
@@ -60,20 +65,27 @@ def make_folds(
 
     # The same shuffle of every fold mixes the classes, and keeps the label at each place.
     mixed = np.random.default_rng(seed).permutation(len(X) - held.shape[1])
-    splits = [(rest(fold)[mixed], fold) for fold in held]
+    splits = [(rest(fold)[mixed], fold) for fold in held[: 1 if first_only else None]]
+    y = y if classes else as_numbers("y", y)
+    data = [tuple(values[rows] for rows in split for values in (X, y)) for split in splits]
+    if not classes and _loses_digits(y):
+        raise ValueError("y lies too far from 0 for its scores' type. Subtract its mean, or use 64-bit mode.")
     if first_only:
-        return one_split(*(values[rows] for rows in splits[0] for values in (X, y)))
-    _require_narrowable("X", X)
-    if X.dtype.itemsize > 4 and float_dtype(X) == np.float32:
-        require_distinct(X)
+        return one_split(*data[0])
+    if _loses_digits(X) or _blurs_typical_rows(
+        X
+    ):  # as constants they keep every digit, but each fold compiles
+
+        def switch(function: Callable[..., PyTree], number: Array) -> PyTree:
+            return jax.lax.switch(number, [functools.partial(function, *fold) for fold in data])
+
+        return Folds(list(np.arange(count, dtype=np.int32)), switch, data)
     if classes:
-        labels = [y[rows] for rows in splits[0]]
+        _, labels, _, held_labels = data[0]
         return Folds(
-            [(X[train], X[test]) for train, test in splits], lambda Xs: (Xs[0], labels[0], Xs[1], labels[1])
+            [fold[::2] for fold in data], lambda function, Xs: function(Xs[0], labels, Xs[1], held_labels)
         )
-    y = as_numbers("y", y)
-    _require_narrowable("y", y)
-    return Folds([(X[train], y[train], X[test], y[test]) for train, test in splits], lambda data: data)
+    return Folds(data, lambda function, fold: function(*fold))
 
 
 def plan_fits(
@@ -86,7 +98,11 @@ def plan_fits(
     """The folds that suit `fit`'s kind of model, and an all-zero model to start from if it takes `init=`."""
 
     def blank(folds: Folds) -> Any:
-        trial = lambda point, data: fit(params_at(point), *folds.assemble(data)[:2])
+        folds = one_split(*folds.constant[0]) if folds.constant else folds
+
+        def trial(point: PyTree, varying: PyTree) -> Any:
+            return folds.apply(lambda X, y, *_: fit(params_at(point), X, y), varying)
+
         return jax.eval_shape(trial, point, folds.varying[0])
 
     # Only a guess, which saves tracing twice: the model says whether y holds classes.
@@ -103,7 +119,9 @@ def plan_fits(
     if (model.labels is not None) != classes:
         model = blank(folds := folds_for(not classes))
     # Only the SVM family gains from a warm start; a perceptron would take it as more training.
-    warm = isinstance(model, Model) and model.info.gap is not None and takes(fit, "init")
+    warm = (
+        isinstance(model, Model) and model.info.gap is not None and takes(fit, "init") and not folds.constant
+    )
     return folds, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), model) if warm else None
 
 
@@ -123,15 +141,19 @@ def fit_from(fit: Fit, params: PyTree, X: Array, y: Array, init: Model | None) -
     )
 
 
-def _require_narrowable(name: str, values: np.ndarray) -> None:
-    """Folds enter a compiled function in the working type, where a fit cannot shift them first."""
-    narrow = values.astype(
-        float_dtype(values) if is_float(values) else jax.dtypes.canonicalize_dtype(values.dtype)
+def _loses_digits(values: np.ndarray) -> bool:
+    """Whether a column lies so far from 0 that it would not survive as an argument of a compiled function."""
+    narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
+    if narrow.dtype == values.dtype:
+        return False
+    errors = abs(narrow - values).max(0)
+    return bool(
+        ((errors > 1e-3 * values.std(0)) & (np.ptp(values, 0) > 0) if is_float(values) else errors).any()
     )
-    if (
-        narrow.dtype != values.dtype
-        and (abs(narrow - values).max(0) > 1e-3 * values.std(0))[np.ptp(values, 0) > 0].any()
-    ):
-        raise ValueError(
-            f"{name} lies too far from 0 for {narrow.dtype}. Subtract its mean, or use 64-bit mode."
-        )
+
+
+def _blurs_typical_rows(X: np.ndarray) -> bool:
+    if X.dtype != np.float64 or float_dtype(X) == np.float64:
+        return False
+    blur, gaps = blur_of_gaps(X)
+    return bool(len(gaps) and blur.max() > 1e-3 * np.median(gaps))

@@ -1,0 +1,41 @@
+"""Reading and rerunning a traced program."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxprs_in_params
+
+
+def all_steps(steps: list[JaxprEqn]) -> Iterator[Any]:
+    """Each step, and those of the programs that it calls."""
+    for step in steps:
+        yield step
+        for inner in jaxprs_in_params(step.params):
+            yield from all_steps(inner.eqns)
+
+
+def callee(step: JaxprEqn) -> ClosedJaxpr:
+    return step.params.get("jaxpr") or step.params["call_jaxpr"]
+
+
+def rerun(jaxpr: Jaxpr, inputs: list[Any], perform: Callable[[JaxprEqn, list[Any]], list[Any]]) -> list[Any]:
+    """The results for the constants and then the arguments, with `perform(step, operands)` as each step."""
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
+
+    def read(atom: Any) -> Any:
+        return values[atom] if isinstance(atom, Var) else jnp.asarray(atom.val, atom.aval.dtype)
+
+    for step in jaxpr.eqns:
+        values.update(zip(step.outvars, perform(step, list(map(read, step.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def bind(step: JaxprEqn, operands: list[Any], types: dict[Any, Any] | None = None) -> list[Any]:
+    """The step's results on other operands, with `types` replacing those among its options."""
+    options = {
+        name: types.get(value, value) if types and isinstance(value, jnp.dtype) else value
+        for name, value in step.params.items()
+    }
+    results = step.primitive.bind(*operands, **step.primitive.get_bind_params(options))
+    return results if step.primitive.multiple_results else [results]
