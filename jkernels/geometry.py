@@ -12,13 +12,13 @@ import numpy as np
 
 from jkernels.arrays import Array, cast_floats, float_dtype, is_traced, namespace, vanishing_root
 from jkernels.checks import NON_NEGATIVE, as_numbers, parameter, require_finite, whole_number
+from jkernels.float64 import precisely
 from jkernels.frames import column_names
 from jkernels.kernels import Kernel, linear, normalize
 from jkernels.kernels.combinators import squared_feature_distance
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.examples import Examples, as_pair, convert, read_examples, read_pair, read_rows
 from jkernels.kernels.pair import per_feature
-from jkernels.kernels.rounding import on_all_digits
 from jkernels.kernels.stationary import read_gamma
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.prepared import prepare
@@ -47,10 +47,10 @@ def angle(k: Any, x: Any, z: Any) -> Array:
 
 def _in_float64(function: Callable[..., Array], examples: Examples) -> Array:
     """Both measures subtract kernel values, so they magnify any rounding."""
-    return _on_all_digits(function, examples.dtype, examples.kernel, examples.widened().sets)
+    return _precisely(function, examples.dtype, examples.kernel, examples.widened().sets)
 
 
-_on_all_digits = jax.jit(on_all_digits, static_argnums=(0, 1))
+_precisely = jax.jit(precisely, static_argnums=(0, 1))
 
 
 def _squared_distance(dtype: Any, kernel: Kernel, sets: list[Array]) -> Array:
@@ -141,7 +141,7 @@ def _inner_product(kernel: Kernel, points: list[Array], left: Array, right: Arra
         images = product(kernel, rows, columns, right.reshape(len(right), -1), memory)
         return (left.reshape(len(left), -1) * images).sum(0).reshape(max(left.shape[1:], right.shape[1:]))
 
-    return on_all_digits(evaluate, left.dtype, kernel, points, left, right)
+    return precisely(evaluate, left.dtype, kernel, points, left, right)
 
 
 def _require_same(what: str, left: Any, right: Any) -> Array:

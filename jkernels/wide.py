@@ -1,4 +1,4 @@
-"""Working in float64 while JAX is in its 32-bit mode."""
+"""Numbers with float64's digits, in a form that JAX's 32-bit mode leaves alone."""
 
 import functools
 import operator
@@ -9,8 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, cast_floats, is_eager, is_traced, namespace, take
-from jkernels.derivatives import with_derivative_of
+from jkernels.arrays import Array, PyTree, cast_floats, is_float, is_traced, namespace, take
 from jkernels.records import Record
 
 
@@ -35,12 +34,16 @@ class Wide(Record):
         return take(self, index)
 
 
+def is_wide(node: Any) -> bool:
+    return isinstance(node, Wide)
+
+
 def _map(function: Callable[..., Any], *trees: PyTree) -> PyTree:
-    return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Wide))
+    return jax.tree.map(function, *trees, is_leaf=is_wide)
 
 
 def holds_wide(*trees: PyTree) -> bool:
-    return any(jax.tree.leaves(_map(lambda node: isinstance(node, Wide), trees)))
+    return any(jax.tree.leaves(_map(is_wide, trees)))
 
 
 def in_parts(values: Array) -> Wide:
@@ -52,6 +55,10 @@ def in_parts(values: Array) -> Wide:
         parts.append(part.astype(np.float32))
         values = values - part.astype(values.dtype)
     return Wide(parts[0], tuple(parts[1:]))
+
+
+def all_in_parts(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: in_parts(leaf) if is_float(leaf) else leaf, summed(tree))
 
 
 def rounded(tree: PyTree) -> PyTree:
@@ -82,33 +89,3 @@ def parted(array: Array | Wide) -> tuple[Array, Array | None]:
 
 def joined(value: Array, remainders: Array | None) -> Array | Wide:
     return value if remainders is None else Wide(value, tuple(namespace(remainders).asarray(remainders)))
-
-
-def in_float64(function: Callable[..., PyTree], *inputs: PyTree, keeping: tuple[PyTree, ...] = ()) -> PyTree:
-    """`function` on float64 copies of `inputs`, then on `keeping` as it is, whatever JAX's mode.
-
-    It must cast its own results back. A transformation from outside would rebuild the float64 operations
-    in 32-bit mode, so none reaches them: there is no derivative, and `vmap` runs its members in turn.
-    """
-
-    def run(inputs: PyTree, keeping: PyTree) -> PyTree:
-        with jax.enable_x64():
-            return function(*summed(inputs), *keeping)
-
-    if is_traced(inputs, keeping):  # under `grad` alone, this leaves plain values
-        inputs, keeping = lax.stop_gradient((inputs, keeping))
-    return (run if is_eager(inputs, keeping) else jax.custom_batching.sequential_vmap(run))(inputs, keeping)
-
-
-def precisely(function: Callable[..., Array], dtype: np.dtype, *inputs: PyTree) -> Array:
-    """`function(dtype, *inputs)`, with its value from float64 and its derivative from `dtype`."""
-    value = in_float64(lambda *inputs: function(np.dtype(np.float64), *inputs).astype(dtype), *inputs)
-    return with_derivative_of(functools.partial(function, dtype), value, *rounded(inputs))
-
-
-def exactly(function: Callable[..., Array], *inputs: PyTree) -> Array | Wide:
-    """`function(*inputs)`, which is wide if any input is."""
-    if not holds_wide(inputs):
-        return function(*inputs)
-    result = in_float64(lambda *inputs: in_parts(function(*inputs)), *inputs)
-    return with_values(result, with_derivative_of(function, result.value, *rounded(inputs)))

@@ -6,7 +6,8 @@ import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, is_float, namespace
-from jkernels.wide import Wide, in_float64, in_parts
+from jkernels.float64 import in_float64
+from jkernels.wide import Wide, in_parts
 
 
 def lossless_origin(arrays: list[Array], dtype: np.dtype) -> Array:

@@ -20,6 +20,7 @@ from jkernels.arrays import (
 )
 from jkernels.checks import as_numbers, require_finite
 from jkernels.devices import mesh_axes
+from jkernels.float64 import precisely
 from jkernels.frames import column_names, in_order
 from jkernels.kernels import rounding
 from jkernels.kernels.base import Kernel, Shift
@@ -78,7 +79,7 @@ class Examples(NamedTuple):
     def evaluate(self, function: Callable[..., Array], *operands: Array) -> Array:
         """`function(dtype, kernel, sets, *operands)`, in the type that the sets need."""
         if self.is_wide:
-            return rounding.on_all_digits(function, self.dtype, self.kernel, self.sets, *operands)
+            return precisely(function, self.dtype, self.kernel, self.sets, *operands)
         return function(self.dtype, self.kernel, self.sets, *operands)
 
 

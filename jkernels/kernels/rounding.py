@@ -5,20 +5,18 @@ A shift cannot save a column of close values in far-apart groups, such as timest
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jkernels.arrays import Array, PyTree, cast_floats, is_float, is_traced, namespace, to_host
-from jkernels.derivatives import trusted_if
+from jkernels.arrays import Array, cast_floats, is_float, is_traced, to_host
+from jkernels.float64 import in_float64
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.functions import Function
 from jkernels.kernels.pair import Pair
-from jkernels.wide import Wide, in_float64, precisely, rounded
+from jkernels.wide import Wide
 
 # The change in a kernel's values past which we widen, or else must fail.
 NOTICEABLE, RUINOUS = 2e-5, 2e-3
@@ -63,18 +61,12 @@ def blur_of_gaps(exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = exact.reshape(len(exact), -1).astype(np.float64, copy=False)
     if not (errors := flat.astype(np.float32) - flat).any():
         return np.zeros(0), np.zeros(0)
-    order = _close_together(flat)
+    order = np.argsort(
+        flat @ np.random.default_rng(0).standard_normal(flat.shape[1])
+    )  # close rows stay close
     blur, gaps = (abs(np.diff(rows[order], axis=0)).max(1) for rows in (errors, flat))
     distinct = gaps > 1e-15 * abs(flat[order[1:]]).max(1)  # by more than float64's own rounding
     return blur[distinct], gaps[distinct]
-
-
-def _close_together(rows: Array) -> Array:
-    """An order in which close rows follow each other."""
-    flat = rows.reshape(len(rows), -1).astype(np.float64)
-    return namespace(rows).argsort(
-        flat @ np.random.default_rng(0).standard_normal(flat.shape[1]), stable=True
-    )
 
 
 def is_blurred(sets: list[Array | Wide]) -> Array:
@@ -88,37 +80,6 @@ def is_blurred(sets: list[Array | Wide]) -> Array:
         return rows.remainders[0].any() if is_traced(rows.remainders) else np.True_
 
     return functools.reduce(lambda either, rows: either | lacks_digits(rows), sets, np.False_)
-
-
-def is_ruined(kernel: Kernel, sets: list[Array | Wide]) -> Array:
-    """Whether float32, in which derivatives are taken, gets the kernel's values for close rows wrong."""
-    if (not is_traced(blurred := is_blurred(sets)) and not blurred) or not all(map(len, sets)):
-        return np.False_
-    return in_float64(_is_ruined, kernel, sets, keeping=(rounded(sets),))
-
-
-@jax.jit
-def _is_ruined(kernel: Kernel, exact: list[Array], blurred: list[Array]) -> Array:
-    rows = jnp.concatenate(exact), jnp.concatenate(blurred)
-
-    def differs(pair: tuple[Array, Array]) -> Array:
-        (x, coarse_x), (z, coarse_z) = ([each[row] for each in rows] for row in pair)
-        right, coarse = _value(kernel, x, z), _value(kernel, coarse_x, coarse_z, np.float32)
-        return abs(right - coarse) > RUINOUS * jnp.maximum(abs(right), abs(_value(kernel, x, x)))
-
-    order = _close_together(rows[0])
-    return lax.map(differs, (order, jnp.roll(order, 1)), batch_size=min(256, len(order))).any()
-
-
-def on_all_digits(
-    function: Callable[..., Array], dtype: np.dtype, kernel: Kernel, sets: list[Array | Wide], *rest: PyTree
-) -> Array:
-    """`precisely`, for a function of a kernel and its examples. Its derivative is right or NaN."""
-    inputs = kernel, sets, *rest
-    if not is_traced(inputs):
-        return precisely(function, dtype, *inputs)
-    trusted = ~is_ruined(kernel, sets)
-    return trusted_if(trusted, precisely(function, dtype, *trusted_if(trusted, inputs)))
 
 
 def needs_float64_constants(given: Kernel, bound: Kernel, sets: list[np.ndarray]) -> bool:
@@ -142,6 +103,5 @@ def _across(kernel: Kernel, sizes: Array) -> Array:
     return jax.vmap(lambda share: _value(kernel, sizes, share * sizes))(np.linspace(0, 1, 16) ** 1.5)
 
 
-def _value(kernel: Kernel, x: Array, z: Array, dtype: Any = np.float64) -> Array:
-    """In float64, which needs 64-bit mode, however it was computed."""
-    return jnp.asarray(cast_floats(kernel, dtype).evaluate(Pair(x, z, np.dtype(dtype))), np.float64)
+def _value(kernel: Kernel, x: Array, z: Array) -> Array:
+    return jnp.asarray(cast_floats(kernel, np.float64).evaluate(Pair(x, z, np.dtype(np.float64))), np.float64)

@@ -3,14 +3,16 @@
 Tracing the function again would read its closure as it is then, not as it was when the model was fitted.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr
 
 from jkernels.arrays import Array
+from jkernels.derivatives import with_derivative_of
 from jkernels.kernels.programs import all_steps, bind, callee, rerun
 
-# No derivative is taken in float64, so all of these are inlined.
 _CALLS = {"jit", "custom_jvp_call", "custom_vjp_call"}
 # Operations that mean the same in any float type, and that JAX can lower outside its 64-bit mode.
 _PLAIN = set(
@@ -32,10 +34,22 @@ def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
     return _widened(rerun(jaxpr, list(inputs), _perform), jaxpr.outvars)
 
 
-def _perform(step: JaxprEqn, operands: list[Array]) -> list[Array]:
-    if step.primitive.name in _CALLS:
-        return run_widened(callee(step).jaxpr, *callee(step).consts, *operands)
-    return bind(step, _widened(operands, step.invars), _WIDER)
+def _perform(step: Any, operands: list[Array]) -> list[Array]:
+    operands = _widened(operands, step.invars)
+    if step.primitive.name not in _CALLS:
+        return bind(step, operands, _WIDER)
+    results = run_widened(callee(step).jaxpr, *callee(step).consts, *operands)
+    if step.primitive.name == "jit":
+        return results
+
+    def as_written(*operands: Array) -> list[Array]:  # with its own rule for the derivative
+        own = (
+            jnp.asarray(value, variable.aval.dtype)
+            for value, variable in zip(operands, step.invars, strict=True)
+        )
+        return _widened(bind(step, list(own)), step.outvars)
+
+    return with_derivative_of(as_written, results, *operands)
 
 
 def _widened(values: list[Array], variables: list) -> list[Array]:

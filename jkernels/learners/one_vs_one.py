@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jkernels.arrays import Array, bucket, is_traced, namespace, pad
+from jkernels.float64 import exactly
 from jkernels.labels import Labels
 from jkernels.learners.training import Training, class_members
 from jkernels.matrices.budget import require_room
@@ -17,7 +18,6 @@ from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, combined
 from jkernels.solvers.rounds import Task
 from jkernels.solvers.stack import DualSolution, Settings, solve_many
-from jkernels.wide import exactly
 
 Fit = tuple[Array, Array, FitInfo]  # coefficients, intercepts and info, of one problem or of a stack
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jkernels.arrays import Array, bucket, finite_rows, is_float, is_traced, namespace, pad, to_host
 from jkernels.checks import iteration_cap
+from jkernels.float64 import exactly, in_float64
 from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
@@ -24,7 +25,7 @@ from jkernels.prediction import scores_of
 from jkernels.solvers.mistakes import Course, Progress, train
 from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
 from jkernels.sparse import SparseRows
-from jkernels.wide import Wide, exactly, in_float64, in_parts, rounded, summed
+from jkernels.wide import Wide, in_parts, rounded, summed
 
 
 def fit_perceptron(

@@ -8,8 +8,9 @@ import numpy as np
 
 from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take, to_device, to_host
 from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
+from jkernels.float64 import exactly
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.learners.training import read_targets, read_training
+from jkernels.learners.training import build_model, read_targets, read_training
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED
 from jkernels.mesh import on_any_mesh
@@ -19,7 +20,7 @@ from jkernels.solvers.dual import read_indices
 from jkernels.solvers.least_squares import Options, Ridge
 from jkernels.solvers.report import Status, warn_unconverged
 from jkernels.solvers.ridge import solve_ridge
-from jkernels.wide import Wide, exactly, rounded
+from jkernels.wide import Wide, rounded
 
 
 @on_any_mesh
@@ -80,7 +81,6 @@ def fit_ridge(
         bool(fit_intercept),
         read_memory(memory),
         eps,
-        jitter=1e-6 if single else 0.0,
         progress=progress,
     )
     unpenalised = not is_traced(alpha) and alpha == 0
@@ -99,8 +99,7 @@ def fit_ridge(
     fields = stored(
         points=points, weights=unknowns[: len(support)], intercept=exactly(operator.add, unknowns[-1], offset)
     )
-    fields |= {"support": support, "info": info, "feature_names": training.feature_names}
-    return to_device(Model(kernel, origin=origin, task="regress", **fields))
+    return build_model(training, support=support, info=info, task="regress", **fields)
 
 
 def _centers(centers: Any, rows: int, key: Array | None) -> Array:

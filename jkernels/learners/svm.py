@@ -9,6 +9,7 @@ import numpy as np
 
 from jkernels.arrays import Array, is_traced, namespace
 from jkernels.checks import FRACTION
+from jkernels.float64 import exactly
 from jkernels.kernels.base import Shift
 from jkernels.labels import class_weights, encode, require_two_classes
 from jkernels.learners.one_vs_one import Fit, each_pair
@@ -18,7 +19,7 @@ from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status
 from jkernels.solvers.stack import DualSolution, Settings, solve_one
-from jkernels.wide import exactly, rounded
+from jkernels.wide import rounded
 
 
 @on_any_mesh

@@ -7,6 +7,7 @@ import numpy as np
 
 from jkernels.arrays import namespace
 from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
+from jkernels.float64 import exactly
 from jkernels.kernels.base import Shift
 from jkernels.learners.training import (
     box_sizes,
@@ -19,7 +20,6 @@ from jkernels.mesh import on_any_mesh
 from jkernels.model import Model
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.stack import Settings, solve_one
-from jkernels.wide import exactly
 
 
 @on_any_mesh

@@ -22,9 +22,9 @@ from jkernels.arrays import (
     to_host,
 )
 from jkernels.devices import mesh_axes
+from jkernels.float64 import precisely
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
-from jkernels.kernels.rounding import on_all_digits
 from jkernels.matrices.prepared import Prepared, prepare, sample_of
 from jkernels.matrices.products import compressed_product, product
 from jkernels.matrices.sparsity import Compressed, compress
@@ -89,17 +89,10 @@ class _Precise(NamedTuple):
         return 1 if self.members is None else len(self.members)
 
     def margins(self, kernel: Kernel, X: Array | Wide, intercept: Array | Wide, memory: int) -> Array:
-        def evaluate(
-            dtype: Any, kernel: Kernel, sets: list[Array], weights: Array, members: Array, intercept: Array
-        ) -> Array:
-            return _group(kernel, sets[1], weights, members, memory).margins(
-                kernel, sets[0], intercept, memory
-            )
+        def evaluate(_: Any, kernel: Kernel, precise: _Precise, X: Array, intercept: Array) -> Array:
+            return _group(kernel, *precise, memory).margins(kernel, X, intercept, memory)
 
-        sets = [X, self.points]
-        return on_all_digits(
-            evaluate, self.weights.dtype, kernel, sets, self.weights, self.members, intercept
-        )
+        return precisely(evaluate, self.weights.dtype, kernel, self, X, intercept)
 
 
 class Arranged(NamedTuple):

@@ -10,6 +10,7 @@ from jax import lax
 
 from jkernels.arrays import Array, bucket, is_traced, map_tiles, pad, split, to_device, to_host
 from jkernels.devices import on_cpu
+from jkernels.float64 import in_float64
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.kernels.ranking import is_a_distance, ranking
@@ -19,7 +20,7 @@ from jkernels.matrices.tiles import tile
 from jkernels.model import Neighbors, class_pairs
 from jkernels.scoring.classes import unless_invalid
 from jkernels.threads import workers
-from jkernels.wide import Wide, in_float64, rounded
+from jkernels.wide import Wide, rounded
 
 _RUN = 32
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, bucket, cast_floats, is_traced, namespace, pad, to_host
+from jkernels.float64 import in_float64
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.kernels.rounding import is_blurred
@@ -19,12 +20,12 @@ from jkernels.solvers.driver import solve_stack
 from jkernels.solvers.report import Status
 from jkernels.solvers.rounds import Outcome, Shared, Task
 from jkernels.sparse import stored_values
-from jkernels.wide import in_float64, in_parts, rounded
+from jkernels.wide import in_parts, rounded
 
 LARGE = 4096  # rows, from which it pays to look for zeros and repeats
 _MOST_NOISE = 3  # in multiples of tol, past which a fit goes on in float64
 # As shares of the decisions' size:
-_DROWNING_NOISE, _MOST_NOISE_FOR_DERIVATIVES = 1 / 4, 1 / 4
+_DROWNING_NOISE, _MOST_NOISE_FOR_DERIVATIVES = 1 / 4, 1 / 32
 
 
 class Run(NamedTuple):

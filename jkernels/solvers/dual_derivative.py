@@ -73,8 +73,8 @@ def differentiable(
     trusted: Array,
     zeros_stay: bool,
     memory: int,
-) -> Outcome:
-    """`outcomes`, with derivatives. `zeros_stay` promises that a bound of 0 does not move."""
+) -> tuple[Array, Array, Array]:
+    """β, the multipliers and the objective, with derivatives. With `zeros_stay`, bounds of 0 do not move."""
     kernel, data, tasks = trusted_if(trusted, (kernel, data, tasks._replace(start=None)))
 
     def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
@@ -95,10 +95,7 @@ def differentiable(
     beta, multipliers = each(_solution, (outcomes.beta, outcomes.multipliers), outcomes)
     # Apart from the rest, so that a loss that does not use the objective does not pay for it.
     objective = each(_objective, outcomes.info.objective, outcomes._replace(beta=beta))
-    beta, multipliers, objective = trusted_if(trusted, (beta, multipliers, objective))
-    return outcomes._replace(
-        beta=beta, multipliers=multipliers, info=outcomes.info._replace(objective=objective)
-    )
+    return trusted_if(trusted, (beta, multipliers, objective))
 
 
 def _face_of(

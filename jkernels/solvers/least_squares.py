@@ -23,8 +23,6 @@ from jkernels.shards import evenly, everywhere, gather, over_shards
 from jkernels.solvers.linear import Conjugate, cholesky, conjugate_gradients, inverse_factor
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
-_MOST_DAMPING = 0.01  # of a Nyström fit's objective
-
 
 class Ridge(NamedTuple):
     kernel: Kernel
@@ -48,7 +46,6 @@ class Options(NamedTuple):
     intercept: bool
     memory: int
     eps: float  # the kernel's rounding in float64, where a user's float32 function has no more digits
-    jitter: float  # the share of its diagonal that the centres' Gram matrix is shifted by, if harmless
     progress: bool
 
 
@@ -57,7 +54,6 @@ class Solved(NamedTuple):
     converged: Array
     iterations: Array
     largest_diagonal: Array
-    smooth: Array = True  # False if the solver knows that the working type cannot resolve a derivative
 
 
 _compiled = functools.partial(jax.jit, static_argnames="options")
@@ -194,8 +190,10 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     height = max(min(memory // (32 * count), 2048 if on_cpu() else 65536), 1)
 
     K = everywhere(lambda kernel, centers: matrix(kernel, centers, centers, memory), problem.kernel, centers)
-    largest = jnp.diagonal(K).max()
-    shift = 4 * options.eps * count**0.5 * largest + 1e-300  # close centres make K singular to its rounding
+    # Close centres make K singular to its rounding. A larger shift steadies the derivative, but would bias
+    # a kernel whose values span many decades.
+    share = max(4 * options.eps * count**0.5, 1e-12 if problem.kernel.is_bounded else 0)
+    shift = share * jnp.diagonal(K).max() + 1e-300
     basis = block_diag(inverse_factor(K, shift).T, jnp.ones((1, 1), K.dtype))
 
     def sums(
@@ -220,17 +218,7 @@ def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     penalty = jnp.maximum(problem.alpha, rounding)
     diagonal = jnp.append(jnp.full(count, penalty), float(not options.intercept))
     sides = moments if right is None else matmul(basis.T, right)
-    # A slight penalty on the coefficients keeps them small enough for a derivative in the working type.
-    damping = problem.alpha * options.jitter * largest * matmul(basis[:-1].T, basis[:-1])
-    solve = lambda A: cho_solve((cholesky(A, diagonal), True), sides)
-    damped = solve(normal + damping)
-    if right is not None:
-        return _solved(matmul(basis, damped), centers)
-    squares = (problem.weights[:, None] * problem.targets**2).sum(0)
-    objective = lambda solution: squares - (solution * moments).sum(0)
-    least, reached = objective(exact := solve(normal)), objective(damped)
-    harmless = (reached - least <= _MOST_DAMPING * least + 1e-12 * squares).all()
-    return _solved(matmul(basis, jnp.where(harmless, damped, exact)), centers)._replace(smooth=harmless)
+    return _solved(matmul(basis, cho_solve((cholesky(normal, diagonal), True), sides)), centers)
 
 
 def _solved(unknowns: Array, data: Prepared) -> Solved:

@@ -1,6 +1,7 @@
 """Choosing a solver for a ridge problem, and judging its answer."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,13 +11,13 @@ from jax import lax
 
 from jkernels.arrays import Array, finite_rows, is_eager, to_host
 from jkernels.devices import mesh_axes
-from jkernels.kernels.rounding import is_ruined
+from jkernels.float64 import exactly, in_float64
 from jkernels.matrices.budget import show_bytes
 from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
 from jkernels.solvers.report import FitInfo, Status, report
-from jkernels.solvers.ridge_derivative import Method, differentiable
-from jkernels.wide import Wide, in_float64, in_parts, rounded, with_values
+from jkernels.solvers.ridge_derivative import differentiable
+from jkernels.wide import Wide, in_parts, rounded
 
 MOST_DIRECT_ROWS = 2560
 _MOST_GATHERED_ROWS = 256  # from a mesh, for a direct solve
@@ -26,10 +27,15 @@ _MOST_NOISE_FOR_DERIVATIVES = 5e-4
 _MOST_NOISE_FOR_NYSTROM_DERIVATIVES = 4e-5  # normal equations square the condition number
 
 
+class Method(NamedTuple):
+    solve: Callable[..., Solved]
+    wide: bool  # in float64, whatever the working type
+
+
 class RidgeSolution(NamedTuple):
     unknowns: Array | Wide
     info: FitInfo
-    smooth: Array  # whether the working type, which derivatives use, has digits enough for them
+    smooth: Array  # whether there are digits enough for a derivative
 
 
 def solve_ridge(
@@ -40,12 +46,14 @@ def solve_ridge(
     method = method._replace(wide=method.wide or wide)
     solution = _attempt(problem, valid, method, options)
     if not is_eager(problem, valid):
-        trusted = solution.info.converged & solution.smooth
-        trusted &= ~is_ruined(problem.kernel, [problem.X]) if wide else True
-        unknowns = differentiable(
-            *rounded((problem, solution.unknowns)), trusted, method, options._replace(progress=False)
+
+        def attach(problem: Ridge, unknowns: Array, trusted: Array) -> Array:
+            return differentiable(problem, unknowns, trusted, method.solve, options._replace(progress=False))
+
+        inputs = problem, solution.unknowns, solution.info.converged & solution.smooth
+        return solution._replace(
+            unknowns=exactly(attach, *inputs) if method.wide else attach(*rounded(inputs))
         )
-        return solution._replace(unknowns=with_values(solution.unknowns, unknowns))
     solution = to_host(solution)
     capped = solution.info.status == Status.MAX_ITER and solution.info.iterations >= problem.max_iter
     if not method.wide and not (solution.info.converged and solution.smooth) and not capped:
@@ -95,7 +103,7 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
     most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
-    smooth = solved.smooth & (float(np.finfo(dtype).eps) * growth <= most * spread).all()
+    smooth = (eps * growth <= most * spread).all()
     unknowns = jnp.where(valid, solved.unknowns, jnp.nan)
     info = report(solved.converged, solved.iterations, valid)
     return RidgeSolution(unknowns if unknowns.dtype == dtype else in_parts(unknowns), info, smooth)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,31 +11,24 @@ from jkernels.derivatives import root_of, trusted_if, without_derivative
 from jkernels.matrices.products import product
 from jkernels.shards import gather
 from jkernels.solvers.least_squares import Options, Ridge, Solved, by_eigenvalues
-from jkernels.wide import in_float64
-
-
-class Method(NamedTuple):
-    solve: Callable[..., Solved]
-    wide: bool  # in float64, whatever the working type
 
 
 @functools.partial(jax.jit, static_argnames=("method", "options"))
 def differentiable(
-    problem: Ridge, unknowns: Array, trusted: Array, method: Method, options: Options
+    problem: Ridge, unknowns: Array, trusted: Array, method: Callable[..., Solved], options: Options
 ) -> Array:
     """`unknowns`, with derivatives."""
-    if method.solve is by_eigenvalues:  # the solution of least norm jumps when the rank changes
+    if method is by_eigenvalues:  # the solution of least norm jumps when the rank changes
         return without_derivative(unknowns, problem)
-    problem, dtype = trusted_if(trusted, problem), problem.dtype
 
-    def run(problem: Ridge, right: Array) -> Array:
-        solved = method.solve(problem, right, options)
-        return jnp.where(solved.converged, solved.unknowns, jnp.nan).astype(dtype)
+    def solve(problem: Ridge, right: Array) -> Array:
+        solved = method(problem, right, options)
+        return jnp.where(solved.converged, solved.unknowns, jnp.nan)
 
-    solve = functools.partial(in_float64, run) if method.wide else run
-    residual = _exact_residual if problem.centers is None else _nystrom_residual
-    unknowns = root_of(functools.partial(residual, options=options), solve, unknowns, problem)
-    return trusted_if(trusted, unknowns)
+    residual = functools.partial(
+        _exact_residual if problem.centers is None else _nystrom_residual, options=options
+    )
+    return trusted_if(trusted, root_of(residual, solve, unknowns, trusted_if(trusted, problem)))
 
 
 def _exact_residual(problem: Ridge, unknowns: Array, options: Options) -> Array:

@@ -17,17 +17,19 @@ from jkernels.arrays import (
 )
 from jkernels.checks import POSITIVE, iteration_cap, one_of, parameter
 from jkernels.devices import on_cpu
+from jkernels.float64 import exactly
+from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
-from jkernels.kernels.rounding import is_ruined
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import undefined
+from jkernels.solvers.columns import Gram
 from jkernels.solvers.digits import LARGE, Run, gram_of, in_enough_digits, is_resolved
 from jkernels.solvers.dual_derivative import differentiable
 from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status, combined, warn_unconverged
-from jkernels.solvers.rounds import Task
-from jkernels.wide import exactly, rounded, with_values
+from jkernels.solvers.rounds import Outcome, Task
+from jkernels.wide import holds_wide, rounded
 
 
 class DualSolution(NamedTuple):
@@ -96,17 +98,32 @@ def solve_many(examples: Examples, tasks: Task, classes: int, settings: Settings
         examples, gram, tasks, Run(classes, solver, cap, memory, settings.progress), tol
     )
     if is_traced(outcomes, gram, tasks):
-        coarse = rounded(outcomes)
-        trusted = (
-            coarse.info.converged.all() & is_resolved(gram, tasks, coarse) & ~is_ruined(kernel, examples.sets)
-        )
-        smooth = differentiable(kernel, gram.data, tasks, coarse, trusted, settings.zeros_stay, memory)
-        outcomes = with_values(outcomes, smooth)
+        outcomes = _with_derivatives(examples, gram, tasks, outcomes, settings.zeros_stay, memory)
 
     info = combined(outcomes.info)
     if not is_traced(info):
         _complain(info, kernel, tol, cap)
     return DualSolution(outcomes.beta, outcomes.multipliers, cast_floats(info, examples.dtype))
+
+
+def _with_derivatives(
+    examples: Examples, gram: Gram, tasks: Task, outcomes: Outcome, zeros_stay: bool, memory: int
+) -> Outcome:
+    def attach(gram: Gram, tasks: Task, outcomes: Outcome) -> tuple[Array, Array, Array]:
+        trusted = outcomes.info.converged.all() & is_resolved(gram, tasks, outcomes)
+        return differentiable(gram.kernel, gram.data, tasks, outcomes, trusted, zeros_stay, memory)
+
+    def attach_to_rows(
+        kernel: Kernel, X: Array, tasks: Task, outcomes: Outcome
+    ) -> tuple[Array, Array, Array]:
+        return attach(gram_of(kernel, X, tasks, memory), tasks, outcomes)
+
+    if (examples := examples.widened_if_unbounded()).is_wide or holds_wide(outcomes):
+        found = exactly(attach_to_rows, examples.kernel, examples.widened().sets[0], tasks, outcomes)
+    else:
+        found = attach(gram, tasks, outcomes)
+    info = outcomes.info._replace(objective=rounded(found[2]))
+    return outcomes._replace(beta=found[0], multipliers=found[1], info=info)
 
 
 def _complain(info: FitInfo, kernel: Any, tol: float, max_iter: int) -> None:

@@ -11,8 +11,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jkernels.arrays import Array, is_traced, map_tiles, vanishing_root
 from jkernels.derivatives import trusted_if
+from jkernels.float64 import precisely
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.kernels.rounding import on_all_digits
 from jkernels.labels import encode
 from jkernels.learners.training import read_targets, read_training
 from jkernels.matrices.budget import read_memory, show_bytes, tile_shape
@@ -90,10 +90,8 @@ def _factorised(
     y: Array,
     *rest: Array,
 ) -> Array:
-    def evaluate(
-        dtype: Any, kernel: Kernel, sets: list[Array], y: Array, weights: Array, alpha: Array
-    ) -> Array:
-        data, scales = prepare(kernel, sets[0], sets[0], dtype, memory), vanishing_root(weights)
+    def evaluate(dtype: Any, kernel: Kernel, X: Array, y: Array, weights: Array, alpha: Array) -> Array:
+        data, scales = prepare(kernel, X, X, dtype, memory), vanishing_root(weights)
         K = matrix(kernel, data, data, memory)
         factor = cholesky(scales[:, None] * K * scales[None], alpha)
         # (K + α / w)⁻¹ = Wᵀ W. The intercept takes the direction of W 1 out of it.
@@ -103,11 +101,12 @@ def _factorised(
             W -= ones[:, None] * matmul(ones, W)[None] / matmul(ones, ones)
         return criterion(K, W, factor, ones if intercept else None, y, weights, alpha)
 
-    # The value comes from float64, but its derivative from the working type, which must resolve alpha.
+    # For a derivative, the kernel's digits must resolve alpha.
+    eps = float(jnp.finfo(y.dtype if kernel.has_fixed_precision else np.float64).eps)
     weights, alpha = rest
     trace = (weights * abs(prepare(kernel, rounded(X), None, y.dtype, memory).diagonal)).sum()
-    trusted = valid & (float(jnp.finfo(y.dtype).eps) * trace <= alpha / 5)
-    value = on_all_digits(evaluate, y.dtype, *trusted_if(trusted, (kernel, [X], y, weights, alpha)))
+    trusted = valid & (eps * trace <= alpha / 5)
+    value = precisely(evaluate, y.dtype, *trusted_if(trusted, (kernel, X, y, weights, alpha)))
     return trusted_if(trusted, jnp.where(valid, value, jnp.nan))
 
 
