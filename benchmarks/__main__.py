@@ -6,7 +6,19 @@ from pathlib import Path
 
 from benchmarks import data, peers, report
 from benchmarks.options import Options, UsageError, select
-from benchmarks.suites import answers, gpu, gradients, gram, growth, interfaces, learners, svm, sweep, tuning
+from benchmarks.suites import (
+    answers,
+    endurance,
+    gpu,
+    gradients,
+    gram,
+    growth,
+    interfaces,
+    learners,
+    svm,
+    sweep,
+    tuning,
+)
 from benchmarks.timing import SLOW
 
 SUITES = {
@@ -19,6 +31,7 @@ SUITES = {
     "tuning": tuning,
     "interfaces": interfaces,
     "growth": growth,
+    "endurance": endurance,
     "gpu": gpu,
 }
 

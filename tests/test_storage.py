@@ -214,7 +214,7 @@ def test_what_cannot_be_saved_is_named(path, classifier):
         (lambda path: path.write_bytes(b""), "not a model"),
         (lambda path: zipfile.ZipFile(path, "w").close(), "not a model"),
         (lambda path: edit_header(path, lambda header: header | {"format": "other"}), "not a model"),
-        (lambda path: edit_header(path, lambda header: header | {"version": 3}), "format 3.*Upgrade"),
+        (lambda path: edit_header(path, lambda header: header | {"version": 4}), "format 4.*Upgrade"),
         (lambda path: edit_header(path, lambda header: header | {"model": {"type": "new"}}), "new.*Upgrade"),
     ],
 )
@@ -237,6 +237,13 @@ def test_format_2_still_opens():
     """Never write this file again. It is ridge on the points 0, 1,700,000,000 and 1,700,000,001."""
     model = jk.load(FIXTURE.with_name("format2.jk"))
     assert_allclose(jk.predict(model, [[1_700_000_001.0]]), [0.387300], atol=1e-5)
+
+
+def test_format_3_still_opens():
+    """Never write this file again. It is the expansion 0.1 + k(x, 0) + k(x, 1e9 + 0.025), of period 0.1."""
+    model = jk.load(FIXTURE.with_name("format3.jk"))
+    assert_allclose(jk.predict(model, [[0.05]]), [0.1 + np.exp(-2) + np.exp(-1)], atol=1e-5)
+    assert model.intercept_remainders.any()
 
 
 def test_an_exported_predictor_needs_only_jax(classifier):

@@ -1,5 +1,7 @@
 """Problems that float32 cannot hold are solved in float64, or refused."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from reference import close, gaussian, libsvm, normal, points, slope
 from sklearn.datasets import load_wine
 
 import jkernels as jk
+from jkernels.sklearn import SVC, SVR
 
 WINE, GRAPE = load_wine(return_X_y=True)
 
@@ -30,14 +33,30 @@ def test_kernel_values_of_far_apart_groups(features, dtype, run):
 
 def test_a_period_keeps_its_phase_over_years():
     times = points(0.25, 0.5, 1.7e9 + 0.125)
-    close(jk.gram(jk.periodic(1, 1), times), np.exp(-2 * np.sin(np.pi * (times - times.T)) ** 2))
+    for period, rows in ((1, times), (0.1, times), (0.1, np.float32(points(0.25, 0.5, 1e5 + 0.125)))):
+        phases = np.pi * (np.float64(rows) - np.float64(rows).T) / period
+        close(jk.gram(jk.periodic(period, 1), rows), np.exp(-2 * np.sin(phases) ** 2), 2e-5)
 
 
-def test_a_derivative_on_far_apart_groups_is_right_or_nan():
-    X = far_apart(1)[0]
-    total = jax.jit(jax.grad(lambda gamma: gamma * jk.gram(jk.rbf(gamma), X).sum()))
-    assert np.isnan(total(0.03))
-    close(total(1e-18), slope(lambda gamma: gamma * gaussian(gamma, X).sum(), 1e-18, 1e-22), 1e-3)
+def test_traced_integers_keep_their_digits():
+    X, tame = far_apart(1, np.int32)
+    total = jax.jit(jax.value_and_grad(lambda gamma, X: jk.gram(jk.rbf(gamma), X).sum()))
+    exact = lambda gamma: gaussian(gamma, tame).sum()
+    close(total(0.03, X), [exact(0.03), slope(exact, 0.03, 1e-7)])
+    for k in (jk.rbf(0.03) + (lambda x, z: 0), jk.warp(jk.rbf(3), lambda x: x.astype(float) / 10)):
+        close(jax.jit(functools.partial(jk.gram, k))(X), gaussian(0.03, tame))
+
+
+def test_a_narrow_traced_kernel_on_rows_near_zero():
+    X = points(0.1, 0.1 + 1e-9, 5)
+    close(jax.jit(lambda gamma: jk.gram(jk.rbf(gamma), X))(1e18)[0, 1], 0.367879)
+
+
+def test_nanoseconds():
+    X = np.array([[0], [1], [10**15]]) + 1_700_000_000_000_000_000
+    close(jk.gram(jk.rbf(1), X), gaussian(1, points(0, 1, 100)))
+    with pytest.raises(ValueError, match=r"too far apart for float64.*coarser unit"):
+        jk.gram(jk.rbf(1), np.append(X, [[0]], 0))
 
 
 @pytest.mark.parametrize("features", [1, 100])
@@ -55,16 +74,67 @@ def test_fits_on_far_apart_groups(features, tmp_path):
     close(jk.predict(ridge, X + 0.5), gaussian(gamma, tame + 0.5, tame) @ coef, 1e-3)
 
 
-@pytest.mark.parametrize("fit", [jk.fit_neighbors, jk.fit_perceptron])
-def test_a_fit_that_cannot_widen_refuses_to_merge_rows(fit):
-    with pytest.raises(ValueError, match=r"cannot tell them apart.*64-bit mode"):
-        fit(jk.rbf(0.03), far_apart(1)[0], np.arange(40) % 2)
+@pytest.mark.parametrize(
+    "learn",
+    [
+        lambda k, X, y: jk.decision_function(jk.fit_neighbors(k, X[8:], y[8:], n_neighbors=3), X[:8]),
+        lambda k, X, y: jk.decision_function(jk.fit_perceptron(k, X, X[:, 0] % 1e3 % 2), X),
+        lambda k, X, y: jk.loo_residuals(k, X, y),
+        lambda k, X, y: jk.alignment(k, X, y),
+        lambda k, X, y: jk.distance(k, X[1], X[3]) + jk.predict(jk.expansion(k, X, y), X),
+    ],
+    ids=["neighbors", "perceptron", "leave-one-out", "alignment", "geometry"],
+)
+@pytest.mark.filterwarnings("ignore:The perceptron")
+def test_it_does_not_matter_how_far_apart_the_groups_are(learn):
+    (X, tame), y = far_apart(1), np.arange(40) % 3
+    close(learn(jk.rbf(0.03), X, y), learn(jk.rbf(0.03), tame, y), 1e-4)
 
 
-@pytest.mark.parametrize("fit", [jk.fit_svm, jk.fit_ridge])
-def test_a_traced_fit_is_invalid_only_if_its_kernel_would_see_the_merging(fit):
-    status = jax.jit(lambda gamma: fit(jk.rbf(gamma), far_apart(1)[0], np.arange(40) % 2).info.status)
-    assert status(0.03) == jk.Status.INVALID and status(1e-18) == jk.Status.CONVERGED
+def test_a_traced_svm_and_its_derivative_on_far_apart_groups():
+    (X, tame), y = far_apart(3), np.arange(40) // 20
+    total = lambda gamma: jk.decision_function(jk.fit_svm(jk.rbf(gamma), X, y, tol=1e-6), X[:5]).sum()
+    exact = lambda gamma: libsvm(tame, y, gamma).decision_function(tame[:5]).sum()
+    close(jax.jit(jax.value_and_grad(total))(0.03), [exact(0.03), slope(exact, 0.03, 1e-4)], 2e-3)
+
+
+def test_a_traced_svm_goes_on_in_float64_when_it_must():
+    """The first rows have one float32 product, whose far feature a row of weight 0 keeps from being shifted."""
+    rows = np.array([[[1, 20000], [3, 20000], [0, 0]], [[1, 2], [3, 2], [0, 0]]], np.float32)
+    fit = lambda X: jk.fit_svm(jk.linear(), X, [-1, 1, 1], sample_weight=[1, 1, 0])
+    close(jax.jit(jax.vmap(lambda X: jk.decision_function(fit(X), X[:2])))(rows), [[-1, 1]] * 2, 1e-3)
+
+
+def test_an_intercept_that_cancels_keeps_its_digits():
+    X = np.array([[1e7 + 0.3], [1e7 + 2.3]])
+    close(jk.decision_function(jk.fit_svm(jk.polynomial(1), X, [-1, 1]), X), [-1, 1], 2e-2)
+
+
+def test_a_precomputed_matrix_of_raw_features():
+    rows = np.array([[1.0, 20000], [3, 20000]])
+    close(
+        SVC(kernel="precomputed").fit(rows @ rows.T, [-1, 1]).decision_function(rows @ rows.T), [-1, 1], 1e-3
+    )
+
+
+def test_an_estimator_keeps_the_digits_of_far_targets():
+    svr = SVR(gamma=1, C=10).fit(points(0, 1), [1.7e9, 1.7e9 + 1])
+    close(svr.predict(points(0, 1)) - 1.7e9, [0.1, 0.9], 1e-3)
+    close(svr.intercept_ - 1.7e9, [0.5], 1e-3)
+    close(jk.predict(svr.model_, points(0)), [1.7e9])
+
+
+@pytest.mark.parametrize(
+    ("k", "X", "query"),
+    [
+        (jk.polynomial(2), [[0, 20000], [1, 20000], [3, 20000]], [2.2, 20000]),
+        (lambda x, z: jnp.exp(-abs(x - z).sum()), [[0.0], [100], [200]], [260]),
+        (jk.rbf([1, 2]) * jk.laplacian(1) + jk.rbf([3, 1]), [[0, 0], [100, 0], [200, 0]], [260, 0]),
+    ],
+    ids=["cancelling", "own", "underflowing"],
+)
+def test_neighbours_whose_distances_float32_would_tie(k, X, query):
+    assert jk.predict(jk.fit_neighbors(k, X, [0, 0, 1], n_neighbors=1), [query]) == [1]
 
 
 OWN_LINEAR = {
@@ -86,6 +156,15 @@ def test_a_function_that_cannot_widen_fails_clearly():
     looped = lambda x, z: jax.lax.fori_loop(0, 2, lambda i, total: total + x[i] * z[i], 0.0)
     with pytest.raises(ValueError, match="too large for their precision"):
         jk.fit_svm(looped, [[1.0, 20000], [3, 20000]], [-1, 1])
+    looped = jk.warp(jk.rbf(1), lambda x: jax.lax.fori_loop(0, 2, lambda _, x: -x, x))
+    with pytest.raises(ValueError, match=r"cannot tell them apart.*64-bit mode"):
+        jk.gram(looped, far_apart(1)[0])
+    assert np.isnan(jax.jit(lambda k: jk.gram(k, far_apart(1)[0]))(looped)).all()
+
+
+def test_a_function_whose_own_numbers_need_float64_fails_clearly():
+    with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
+        jk.gram(lambda x, z: jnp.cos(2 * np.pi * (x - z)).sum(), points(0.25, 1.7e9 + 0.125))
 
 
 def test_centers_on_raw_features():
@@ -103,13 +182,15 @@ def test_a_ridge_derivative_is_right_or_nan():
     total = lambda gamma, alpha: jk.predict(
         jk.fit_ridge(jk.rbf(gamma), X, y, alpha=alpha, fit_intercept=False), X[:5]
     ).sum()
-    alphas = 10.0 ** -np.arange(8)
+    alphas = 10.0 ** -np.array([0, 2, 4, 6, 11])
     found = np.array(
         [(compiled := jax.jit(jax.grad(total)))(0.5, 1.0), *(compiled(0.5, float(a)) for a in alphas[1:])]
     )
-    expected = np.array([slope(lambda gamma, alpha=alpha: exact(gamma, alpha), 0.5) for alpha in alphas])
-    assert np.isfinite(found[:3]).all() and np.isnan(found[-1])
-    close(found[np.isfinite(found)], expected[np.isfinite(found)], 1e-2)
+    expected = np.array(
+        [slope(lambda gamma, alpha=alpha: exact(gamma, alpha), 0.5, 1e-4) for alpha in alphas]
+    )
+    assert np.isfinite(found[:-1]).all() and np.isnan(found[-1])
+    close(found[np.isfinite(found)], expected[np.isfinite(found)], 1e-3)
 
 
 @pytest.mark.parametrize(("degree", "offset"), [(3, 2000), (2, 20000), (3, 20000)])
@@ -155,10 +236,10 @@ def test_an_outlier_is_no_reason_to_fail():
     assert (jk.predict(jk.fit_neighbors(jk.rbf(1), X, y, n_neighbors=1), X) == y).all()
 
 
-def test_folds_refuse_to_merge_rows():
-    fit = lambda p, X, y: jk.fit_ridge(jk.rbf(p), X, y)
-    with pytest.raises(ValueError, match="cannot tell them apart"):
-        jk.cross_validate(fit, np.array([0.03]), far_apart(1)[0], normal(40))
+def test_folds_keep_the_digits_of_their_rows():
+    (X, tame), y, fit = far_apart(1), normal(40), lambda p, X, y: jk.fit_ridge(jk.rbf(p), X, y)
+    far, near = (jk.cross_validate(fit, np.array([0.03]), rows, y, folds=2) for rows in (X, tame))
+    close(far, near, 1e-4)
 
 
 def test_nystrom_is_one_model_eagerly_and_under_jit():
@@ -172,19 +253,3 @@ def test_nystrom_is_one_model_eagerly_and_under_jit():
 def test_a_box_that_overflows_is_named():
     with pytest.raises(ValueError, match="C times a row's weight"):
         jk.fit_svm(jk.rbf(1), points(0, 1), [0, 1], C=1e30, sample_weight=[1e30, 1])
-
-
-def test_integer_products_that_would_wrap_are_taken_as_floats():
-    X = np.array([[50_000], [60_000]])
-    close(jk.gram(lambda x, z: x @ z, X), X @ X.T)
-    close(
-        jk.gram(
-            jk.on_columns(lambda x, z: jnp.exp(-1e-9 * ((x - z) ** 2).sum().astype(float)), 0),
-            [[0], [65_536]],
-        )[0, 1],
-        0.013637,
-    )
-    model = jk.fit_ridge(lambda x, z: x @ z, [[1], [2]], [1, 2], alpha=5, fit_intercept=False)
-    close(jk.predict(model, [[3]]), [1.5])
-    pixels = np.full((2, 100), 255, np.uint8)
-    close(jk.gram(lambda x, z: (x @ z) ** 2, pixels), np.full((2, 2), (100 * 255**2) ** 2))

@@ -18,7 +18,7 @@ from jax.sharding import AbstractMesh, use_abstract_mesh
 from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
 from jkernels.kernels.base import show
 from jkernels.kernels.integers import without_wrapping
-from jkernels.kernels.programs import all_steps
+from jkernels.kernels.programs import all_steps, without_numbers
 from jkernels.kernels.recognition import OfDistance, of_distance
 from jkernels.kernels.widening import can_widen, run_widened
 from jkernels.records import Record, static
@@ -55,6 +55,7 @@ class Function(Record):
     code: Code = static()
     params: dict[str, Any]
     captured: tuple[Array, ...] = ()
+    numbers: tuple[Array, ...] = ()  # the floats in its code, which a file leaves to that code
 
     @classmethod
     def wrap(cls, source: Callable[..., Any], arguments: dict[str, Any]) -> "Function":
@@ -107,10 +108,10 @@ class Function(Record):
         )
         if list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
             captured = self.captured
-        jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)  # without the constants' values
+        jaxpr, numbers = without_numbers(closed.jaxpr)
         kept = None if is_traced(closed.consts) else source  # jit's caches would keep the tracers alive
         content = _content(jaxpr), _rules(closed)
-        return Function(Code(code.name, kept, code.options, jaxpr, content), self.params, captured)
+        return Function(Code(code.name, kept, code.options, jaxpr, content), self.params, captured, numbers)
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
@@ -134,8 +135,8 @@ class Function(Record):
         assert self.code.of_distance is not None
         jaxpr, squared = self.code.of_distance
         distances = (square if each else vanishing_root(square) for each in squared)
-        rest = Function(
-            dataclasses.replace(self.code, jaxpr=jaxpr), self.params, (*distances, *self.captured)
+        rest = self.replace(
+            code=dataclasses.replace(self.code, jaxpr=jaxpr), captured=(*distances, *self.captured)
         )
         return rest(square.dtype, *(np.zeros(*each) for each in _types(jaxpr.invars[:2]))).astype(
             square.dtype
@@ -145,7 +146,12 @@ class Function(Record):
         """The result, computed in `dtype` if that is wider than the program and the program allows it."""
         jaxpr = self.code.jaxpr
         assert jaxpr is not None
-        values = (*self.captured, *inputs, *jax.tree.leaves(self.params))
+        values = (
+            *self.captured,
+            *jax.lax.stop_gradient(self.numbers),
+            *inputs,
+            *jax.tree.leaves(self.params),
+        )
         if dtype == np.float64 and self.result.dtype == np.float32 and not self.has_fixed_precision:
             return run_widened(jaxpr, *values)[0]
         types = _types((*jaxpr.constvars, *jaxpr.invars))

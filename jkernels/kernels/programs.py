@@ -4,7 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxprs_in_params
+
+from jkernels.arrays import is_float
+
+_PLAIN_NUMBERS = {0, 0.5, -0.5, 1, -1, 2, 3}  # XLA has shortcuts for these, as factors and exponents
 
 
 def all_steps(steps: list[JaxprEqn]) -> Iterator[Any]:
@@ -13,6 +18,25 @@ def all_steps(steps: list[JaxprEqn]) -> Iterator[Any]:
         yield step
         for inner in jaxprs_in_params(step.params):
             yield from all_steps(inner.eqns)
+
+
+def without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[np.ndarray, ...]]:
+    """The program with its floats as further constants, and their values. It then serves for any others."""
+    numbers: dict[Var, np.ndarray] = {}
+
+    def lifted(atom: Any) -> Any:
+        if (
+            isinstance(atom, Var)
+            or not is_float(atom.aval)
+            or atom.aval.shape
+            or float(atom.val) in _PLAIN_NUMBERS
+        ):
+            return atom
+        numbers[variable := Var(atom.aval)] = np.array(atom.val, atom.aval.dtype)
+        return variable
+
+    steps = [step.replace(invars=list(map(lifted, step.invars))) for step in jaxpr.eqns]
+    return jaxpr.replace(constvars=[*jaxpr.constvars, *numbers], eqns=steps), tuple(numbers.values())
 
 
 def callee(step: JaxprEqn) -> ClosedJaxpr:

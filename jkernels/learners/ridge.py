@@ -77,12 +77,7 @@ def fit_ridge(
         np.int32(max_iter),
     )
     eps = float(np.finfo(dtype if kernel.has_fixed_precision else np.float64).eps)
-    options = Options(
-        bool(fit_intercept),
-        read_memory(memory),
-        eps,
-        progress=progress,
-    )
+    options = Options(bool(fit_intercept), read_memory(memory), eps, progress)
     unpenalised = not is_traced(alpha) and alpha == 0
     solution = solve_ridge(problem, valid, options, unpenalised, training.examples.is_wide)
     unknowns, info, _ = solution if is_traced(solution) else to_host(solution)

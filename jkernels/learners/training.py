@@ -21,7 +21,6 @@ from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
 from jkernels.kernels.examples import Examples, read_examples
 from jkernels.kernels.rounding import SLACK_OF_FITS
-from jkernels.learners.cancellation import guarded
 from jkernels.matrices.sparsity import hold
 from jkernels.model import Model, stored
 from jkernels.wide import Wide, rounded
@@ -34,7 +33,6 @@ class Training(NamedTuple):
     weights: Array
     valid: Array  # False if a traced argument is out of range
     feature_names: tuple[str, ...] | None
-    memory: int | None
 
     @property
     def rows(self) -> int:
@@ -65,7 +63,7 @@ def read_training(
         raise ValueError("X has no rows. A fit needs at least one example.")
     weights = _narrowed("sample_weight", row_weights(sample_weight, rows), NON_NEGATIVE, examples.dtype)
     valid = RANGES[NON_NEGATIVE](weights).all() & (weights > 0).any()
-    return Training(examples, weights, valid & examples.kernel.in_range(), column_names(X), memory)
+    return Training(examples, weights, valid & examples.kernel.in_range(), column_names(X))
 
 
 def _narrowed(name: str, value: Array, allowed: str, dtype: np.dtype) -> Array:
@@ -123,8 +121,7 @@ def sparse_model(
 
 def build_model(training: Training, **fields: Any) -> Model:
     kernel, _, origin, _ = training.examples
-    model = Model(kernel, origin=origin, feature_names=training.feature_names, **fields)
-    return to_device(guarded(model, training.memory))
+    return to_device(Model(kernel, origin=origin, feature_names=training.feature_names, **fields))
 
 
 def class_members(codes: Array, classes: int, used: Array = np.True_) -> Array:

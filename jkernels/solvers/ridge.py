@@ -17,7 +17,7 @@ from jkernels.solvers import least_squares
 from jkernels.solvers.least_squares import Options, Ridge, Solved
 from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import differentiable
-from jkernels.wide import Wide, in_parts, rounded
+from jkernels.wide import Wide, in_parts, is_wide, rounded
 
 MOST_DIRECT_ROWS = 2560
 _MOST_GATHERED_ROWS = 256  # from a mesh, for a direct solve
@@ -25,6 +25,8 @@ MOST_UNPENALISED_ROWS = 5120
 _MOST_NOISE = 5e-3  # of a prediction, relative to the targets
 _MOST_NOISE_FOR_DERIVATIVES = 5e-4
 _MOST_NOISE_FOR_NYSTROM_DERIVATIVES = 4e-5  # normal equations square the condition number
+# Even from float64, the effects of γ through the kernel and through the coefficients are added in float32.
+_MOST_GROWTH = 1e8
 
 
 class Method(NamedTuple):
@@ -43,9 +45,11 @@ def solve_ridge(
 ) -> RidgeSolution:
     """The rows may be `Wide`, in case float64 is needed. `wide` says that it is."""
     method = _choose(problem, options, unpenalised)
-    method = method._replace(wide=method.wide or wide)
+    eager = is_eager(problem, valid)
+    # A traced fit gets no second attempt.
+    method = method._replace(wide=method.wide or wide or (is_wide(problem.X) and not eager))
     solution = _attempt(problem, valid, method, options)
-    if not is_eager(problem, valid):
+    if not eager:
 
         def attach(problem: Ridge, unknowns: Array, trusted: Array) -> Array:
             return differentiable(problem, unknowns, trusted, method.solve, options._replace(progress=False))
@@ -103,7 +107,9 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
     most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
-    smooth = (eps * growth <= most * spread).all()
+    smooth = (
+        (eps * growth <= most * spread) & ((dtype == np.float64) | (growth <= _MOST_GROWTH * spread))
+    ).all()
     unknowns = jnp.where(valid, solved.unknowns, jnp.nan)
     info = report(solved.converged, solved.iterations, valid)
     return RidgeSolution(unknowns if unknowns.dtype == dtype else in_parts(unknowns), info, smooth)

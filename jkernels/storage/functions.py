@@ -56,18 +56,20 @@ def restore(model: Model | Neighbors, expected: np.ndarray) -> Model | Neighbors
     """Trace the functions, give them the arrays that they closed over when saved, and check the result."""
     advice = "Pass the same code, with the same Python numbers in it."
 
-    def with_saved_arrays(traced: Any, saved: Any) -> Any:
-        if not isinstance(saved, Function):
-            return saved
+    is_function = lambda node: isinstance(node, Function)
+    all_saved = filter(is_function, jax.tree.leaves(model.kernel, is_leaf=is_function))
+
+    def with_saved_arrays(traced: Any) -> Any:
+        if not is_function(traced):
+            return traced
+        saved = next(all_saved)
         now, then = ([np.shape(array) for array in function.captured] for function in (traced, saved))
         if now != then:
             raise ValueError(f"{traced} closes over arrays of shapes {now}, but had {then}. {advice}")
         return traced.replace(captured=saved.captured, params=saved.params)
 
     bound = read_examples(model.kernel, points=_first_points(model)).kernel
-    kernel: Kernel = jax.tree.map(
-        with_saved_arrays, bound, model.kernel, is_leaf=lambda node: isinstance(node, Function)
-    )
+    kernel: Kernel = jax.tree.map(with_saved_arrays, bound, is_leaf=is_function)
     model = model.replace(kernel=kernel)
     if not np.allclose(probe(model), expected, rtol=1e-3, atol=1e-4 * abs(expected).max(initial=0)):
         raise ValueError(f"With these functions, {kernel} is not the kernel that was saved. {advice}")

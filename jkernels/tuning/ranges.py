@@ -112,7 +112,9 @@ def _ranges(node: PyTree, inherited: Range = Range.FREE) -> list[Range]:
     found = []
     for (key,), child in jax.tree.leaves_with_path(node, is_leaf=lambda other: other is not node):
         name = getattr(key, "key", getattr(key, "name", None))
-        if isinstance(node, Precomputed) or (isinstance(node, Record) and name in ("captured", "remainder")):
+        if isinstance(node, Precomputed) or (
+            isinstance(node, Record) and name in ("captured", "numbers", "remainder")
+        ):
             kind = Range.FIXED  # data, not a hyperparameter
         elif isinstance(node, Positive) or (isinstance(node, Kernel) and name in node.positive):
             kind = Range.POSITIVE

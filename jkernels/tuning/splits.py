@@ -68,13 +68,10 @@ def make_folds(
     splits = [(rest(fold)[mixed], fold) for fold in held[: 1 if first_only else None]]
     y = y if classes else as_numbers("y", y)
     data = [tuple(values[rows] for rows in split for values in (X, y)) for split in splits]
-    if not classes and _loses_digits(y):
-        raise ValueError("y lies too far from 0 for its scores' type. Subtract its mean, or use 64-bit mode.")
     if first_only:
         return one_split(*data[0])
-    if _loses_digits(X) or _blurs_typical_rows(
-        X
-    ):  # as constants they keep every digit, but each fold compiles
+    # As constants the rows keep every digit, but each fold compiles.
+    if _loses_digits(X) or _blurs_typical_rows(X) or (not classes and _loses_digits(y)):
 
         def switch(function: Callable[..., PyTree], number: Array) -> PyTree:
             return jax.lax.switch(number, [functools.partial(function, *fold) for fold in data])
@@ -118,6 +115,8 @@ def plan_fits(
         raise TypeError(f"fit must return a model, got {type(model).__name__}.")
     if (model.labels is not None) != classes:
         model = blank(folds := folds_for(not classes))
+    if model.labels is None and _loses_digits(as_numbers("y", y).astype(np.float64)):
+        raise ValueError("y lies too far from 0 for float32 scores. Subtract its mean, or use 64-bit mode.")
     # Only the SVM family gains from a warm start; a perceptron would take it as more training.
     warm = (
         isinstance(model, Model) and model.info.gap is not None and takes(fit, "init") and not folds.constant
