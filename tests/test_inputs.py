@@ -125,8 +125,8 @@ def test_unscaled_features_finish_in_float64():
     features, labels = (values[:60] for values in load_breast_cancer(return_X_y=True))
     model = jk.fit_svm(jk.linear(), features, labels, C=0.5)
     coef = np.float64(model.coef) + np.float64(model.remainders).sum(0)
-    normal = coef @ np.float64(model.points)
-    decisions = np.float64(features.astype(np.float32)) @ normal + float(model.intercept)
+    normal = coef @ features[np.asarray(model.support)]
+    decisions = features @ normal + float(model.intercept)
     np.testing.assert_allclose(jk.decision_function(model, features), decisions, atol=2e-3)
     # Weak duality: the primal objective meets the dual's only at the optimum.
     primal = normal @ normal / 2 + 0.5 * np.maximum(1 - (2 * labels - 1) * decisions, 0).sum()

@@ -10,6 +10,7 @@ import pytest
 from reference import blobs, close, libsvm, normal
 
 import jkernels as jk
+from jkernels import pacing
 from jkernels.learners import one_vs_one
 
 FITS = {
@@ -69,3 +70,12 @@ def test_small_classes_are_not_padded_to_a_large_one(monkeypatch, run):
         -libsvm(X, y, 0.5).decision_function(queries),
         1e-3,
     )
+
+
+@pytest.mark.parametrize("options", [{"centers": np.arange(0, 150, 5), "memory": 2**16}, {"memory": 2**16}])
+def test_a_ridge_fit_in_short_calls_gives_the_same_model(monkeypatch, options):
+    X, y = normal(150, 4), normal(150, seed=1)
+    fit = lambda: jk.predict(jk.fit_ridge(jk.rbf(0.5), X, y, tol=1e-6, **options), X)
+    whole = fit()
+    monkeypatch.setattr(pacing, "_MULTIPLY_ADDS_ON_A_CPU", 2**16 // 3)
+    close(fit(), whole, 1e-4)

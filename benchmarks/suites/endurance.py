@@ -31,7 +31,7 @@ LONG_FITS = {
     "centers": ("synth1m-regression", partial(jk.fit_ridge, centers=1024)),
     "perceptron": ("synth1m-150k", jk.fit_perceptron),
 }
-MOMENTS = 1, 2, 3, 5, 8  # seconds into a fit, of which the first attempts are still compiling
+MOMENTS = 1, 3, 5, 8, 13  # seconds into a fit, of which the first attempts are still compiling
 MOST_DELAY = 2
 SMALL_FITS = [
     jk.fit_svm,

@@ -13,14 +13,13 @@ from jax import lax
 from jkernels.arrays import is_eager, length, split, take, to_device, to_host
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.matrices.prepared import Prepared
+from jkernels.pacing import next_amount
 from jkernels.progress import progress_bar
 from jkernels.solvers.plan import Plan, Shape, make_plan
 from jkernels.solvers.report import Status
 from jkernels.solvers.rounds import Outcome, Shared, Task, advance, begin
 from jkernels.threads import in_threads
 
-_SECONDS_PER_CALL = 0.25  # Ctrl-C takes effect between compiled calls
-_ROUNDS_IN_STEP = 16
 _FOREVER = np.int32(2**31 - 1)
 
 
@@ -74,7 +73,7 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, 
                 info = to_host(solution.info)
                 running = ((info.status == Status.MAX_ITER) & (info.iterations < shared.max_iter)).any()
                 if running:
-                    rounds = _next_rounds(rounds, time.perf_counter() - started)
+                    rounds = next_amount(rounds, time.perf_counter() - started)
                 else:
                     solutions.append(to_host(solution._replace(info=info)))
                 if not (many and running):
@@ -88,12 +87,6 @@ def _solve_in_pieces(shared: Shared, tasks: Task, plan: Plan, cache_shape: Any, 
         by_worker = in_threads(list(map(solve, shares)), plan.workers)
     solutions = [by_worker[index % plan.workers][index // plan.workers] for index in range(length(batches))]
     return take(jax.tree.map(lambda *leaves: np.concatenate(leaves), *solutions), slice(length(tasks)))
-
-
-def _next_rounds(rounds: int, seconds: float) -> int:
-    if jax.process_count() > 1:  # all must make the same calls, whatever their clocks say
-        return _ROUNDS_IN_STEP
-    return max(int(rounds * min(_SECONDS_PER_CALL / seconds, 16)), 1)
 
 
 def _part_finder(shared: Shared, tasks: Task, plan: Plan) -> Callable[[Task], Shared]:

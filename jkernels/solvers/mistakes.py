@@ -2,20 +2,24 @@
 
 import functools
 import math
+import time
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, ceil_div, first_where, is_eager, take, to_host
+from jkernels.arrays import Array, ceil_div, first_where, is_eager, namespace, take, to_host
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
+from jkernels.pacing import next_amount
 from jkernels.progress import progress_bar
 
 _BLOCK = 512
+_ALL = np.int32(2**31 - 1)
 _CHUNK = 16  # mistakes whose columns are computed together
 
 
@@ -36,26 +40,38 @@ class Progress(NamedTuple):
     margins: Array  # y f(x)
     alphas: Array
     delays: Array  # Σ update · the rows visited before it, from which the average follows
-    epochs: Array
-    clean: Array
+    epochs: Array  # that are complete
+    block: Array  # the next of this epoch
+    clean: Array  # so far in this epoch, or between epochs in the last one
+
+    def unfinished(self, course: Course) -> Array:
+        return ((self.block > 0) | ~self.clean) & (self.epochs < course.max_epochs)
 
 
 def train(course: Course, margins: Array, memory: int, progress: bool) -> Progress:
     """Needs float64 margins, in 64-bit mode."""
-    state = Progress(margins, jnp.zeros_like(margins), jnp.zeros_like(margins), jnp.int32(0), jnp.bool(False))
-    unfinished = lambda state: ~state.clean & (state.epochs < course.max_epochs)
+    zeros = namespace(margins).zeros(margins.shape)
+    state = Progress(margins, zeros, zeros, np.int32(0), np.int32(0), np.False_)
     if not is_eager(course, margins):
-        return lax.while_loop(unfinished, lambda state: _epoch(course, state, memory), state)
+        return lax.while_loop(
+            lambda state: state.unfinished(course),
+            lambda state: _visit(course, state, _ALL, memory)[0],
+            state,
+        )
+    blocks, unfinished = 1, True
     with progress_bar(progress, "passes", int(course.max_epochs)) as report:
-        # An epoch at a time, so that Ctrl-C is heard.
-        while unfinished(now := to_host(state._replace(margins=None, alphas=None, delays=None))):
-            state = _epoch(course, state, memory)
-            report(now.epochs + 1)
+        while unfinished:
+            started = time.perf_counter()
+            state, going = _visit(course, state, np.int32(blocks), memory)
+            unfinished, epochs = to_host((going, state.epochs))
+            blocks = min(next_amount(blocks, time.perf_counter() - started), len(margins))
+            report(epochs)
     return state
 
 
 @functools.partial(jax.jit, static_argnames="memory")
-def _epoch(course: Course, state: Progress, memory: int) -> Progress:
+def _visit(course: Course, state: Progress, most: Array, memory: int) -> tuple[Progress, Array]:
+    """The next blocks, at `most` and to the end of the epoch; and whether there is more to do."""
     order = jnp.arange(len(course.codes), dtype=jnp.int32)
     if course.key is not None:
         lots = jax.random.bits(jax.random.fold_in(course.key, state.epochs), order.shape, jnp.uint32)
@@ -93,8 +109,10 @@ def _epoch(course: Course, state: Progress, memory: int) -> Progress:
             clean=state.clean & ~wrong.any(),
         )
 
-    state = lax.fori_loop(jnp.int32(0), jnp.int32(len(blocks)), visit, state._replace(clean=jnp.bool(True)))
-    return state._replace(epochs=state.epochs + 1)
+    end = state.block + jnp.minimum(most, len(blocks) - state.block)
+    state = lax.fori_loop(state.block, end, visit, state._replace(clean=state.clean | (state.block == 0)))
+    state = state._replace(epochs=state.epochs + end // len(blocks), block=end % len(blocks))
+    return state, state.unfinished(course)
 
 
 def _corrections(K: Array, codes: Array, rates: Array, margins: Array) -> Array:

@@ -13,8 +13,9 @@ from jkernels.arrays import Array, finite_rows, is_eager, to_host
 from jkernels.devices import mesh_axes
 from jkernels.float64 import exactly, in_float64
 from jkernels.matrices.budget import show_bytes
-from jkernels.solvers import least_squares
-from jkernels.solvers.least_squares import Options, Ridge, Solved
+from jkernels.solvers.centers import on_centers
+from jkernels.solvers.iterative import by_conjugate_gradients
+from jkernels.solvers.least_squares import Options, Ridge, Solved, by_cholesky, by_eigenvalues
 from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import differentiable
 from jkernels.wide import Wide, in_parts, is_wide, rounded
@@ -72,7 +73,7 @@ def _choose(problem: Ridge, options: Options, unpenalised: bool) -> Method:
         direct = (
             size <= (_MOST_GATHERED_ROWS if mesh_axes() else MOST_DIRECT_ROWS) and needed <= options.memory
         )
-        return Method(least_squares.by_cholesky if direct else least_squares.by_conjugate_gradients, direct)
+        return Method(by_cholesky if direct else by_conjugate_gradients, direct)
     if problem.centers is None and size > MOST_UNPENALISED_ROWS:
         raise ValueError(f"alpha=0 takes at most {MOST_UNPENALISED_ROWS:,} rows. Use a small positive alpha.")
     if needed > options.memory:
@@ -81,7 +82,7 @@ def _choose(problem: Ridge, options: Options, unpenalised: bool) -> Method:
             f"This fit needs {show_bytes(needed)}, and memory is {show_bytes(options.memory)}. "
             f"Raise memory=, or use {remedy}."
         )
-    return Method(least_squares.by_eigenvalues if problem.centers is None else least_squares.on_centers, True)
+    return Method(by_eigenvalues if problem.centers is None else on_centers, True)
 
 
 def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> RidgeSolution:
@@ -90,9 +91,7 @@ def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> 
     def solve(problem: Ridge, valid: Array) -> RidgeSolution:
         eps = max(options.eps, float(np.finfo(problem.dtype).eps))
         solved = method.solve(problem, None, options)
-        return _judge(
-            problem, solved, valid, dtype, 0.0 if method.solve is least_squares.by_eigenvalues else eps
-        )
+        return _judge(problem, solved, valid, dtype, 0.0 if method.solve is by_eigenvalues else eps)
 
     if method.wide:
         return in_float64(solve, problem, valid)
