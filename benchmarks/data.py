@@ -168,7 +168,7 @@ DATA_SETS = {
     "synth-wide": DataSet(partial(_waves, 16_384, 123), None, gamma=1 / 123),
     "synth-sparse": DataSet(_indicators, None, gamma=0.05),
     "synth-regression": DataSet(partial(_waves, 8_000, 8, regression=True), None, gamma=0.3),
-    "synth-image": DataSet(partial(_waves, 100_000, 784), None, gamma=1 / 784),
+    "synth-image": DataSet(partial(_waves, 600_000, 784), None, gamma=1 / 784),
     "synth500k": DataSet(partial(_waves, 500_000, 54), None, gamma=1 / 54),
     "synth1m": DataSet(partial(_waves, 1_000_000, 10), None, gamma=0.1),
     "synth1m-regression": DataSet(partial(_waves, 1_000_000, 10, regression=True), None, gamma=0.1),

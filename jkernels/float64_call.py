@@ -27,8 +27,7 @@ def call(function: Callable[..., PyTree], *inputs: PyTree) -> PyTree:
     plain = lambda node: node.value if is_wide(node) and not node.remainders else node
     operands, structure = jax.tree.flatten(jax.tree.map(plain, inputs, is_leaf=is_wide), is_leaf=is_wide)
     groups = [list(map(jnp.asarray, jax.tree.leaves(operand))) for operand in operands]
-    types = [jax.typeof(group[0]) for group in groups]
-    types = [_with_floats_as(np.float64, own) for own in types]
+    types = [_with_floats_as(np.float64, jax.typeof(group[0])) for group in groups]
     with jax.enable_x64():
         flat = lambda *operands: function(*jax.tree.unflatten(structure, operands))
         program, results = jax.make_jaxpr(flat, return_shape=True)(*types)

@@ -17,8 +17,9 @@ from jkernels.frames import column_names
 from jkernels.kernels import Kernel, linear, normalize
 from jkernels.kernels.combinators import squared_feature_distance
 from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.examples import Examples, as_pair, convert, read_examples, read_pair, read_rows
+from jkernels.kernels.examples import Examples
 from jkernels.kernels.pair import per_feature
+from jkernels.kernels.reading import as_pair, convert, read_examples, read_pair, read_rows
 from jkernels.kernels.stationary import read_gamma
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.prepared import prepare

@@ -9,7 +9,7 @@ from jkernels.arrays import Array, as_numpy, is_eager, is_sharded, is_traced, na
 from jkernels.batches import in_batches
 from jkernels.devices import mesh_axes, mesh_size
 from jkernels.frames import in_order
-from jkernels.kernels.examples import convert_queries, read_rows
+from jkernels.kernels.reading import convert_queries, read_rows
 from jkernels.labels import decode
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import UNDEFINED

@@ -12,6 +12,8 @@ from jax import lax
 from jkernels.arrays import Array, PyTree, cast_floats, is_float, is_traced, namespace, take
 from jkernels.records import Record
 
+LEAST = float(np.finfo(np.float32).tiny)  # below which the parts hold nothing
+
 
 class Wide(Record):
     """An array to be used in float64, held as float32 parts to be summed, so that it passes through `jit`."""
@@ -38,8 +40,8 @@ def is_wide(node: Any) -> bool:
     return isinstance(node, Wide)
 
 
-def _map(function: Callable[..., Any], *trees: PyTree) -> PyTree:
-    return jax.tree.map(function, *trees, is_leaf=is_wide)
+def _map(function: Callable[..., Any], tree: PyTree) -> PyTree:
+    return jax.tree.map(function, tree, is_leaf=is_wide)
 
 
 def holds_wide(*trees: PyTree) -> bool:
@@ -72,13 +74,6 @@ def summed(tree: PyTree) -> PyTree:
         return functools.reduce(operator.add, node.remainders, node.value) if isinstance(node, Wide) else node
 
     return _map(total, cast_floats(tree, np.float64))
-
-
-def with_values(tree: PyTree, values: PyTree) -> PyTree:
-    """`tree` with `values` in place of `rounded(tree)`, such as the same numbers with a derivative."""
-    return _map(
-        lambda node, value: node.replace(value=value) if isinstance(node, Wide) else value, tree, values
-    )
 
 
 def parted(array: Array | Wide) -> tuple[Array, Array | None]:

@@ -250,6 +250,12 @@ def test_nystrom_is_one_model_eagerly_and_under_jit():
     close(jax.jit(fit)(0.01), fit(0.01), 1e-3)
 
 
+@pytest.mark.parametrize("fit", [functools.partial(jk.fit_svm, C=1e5), jk.fit_ridge], ids=["svm", "ridge"])
+def test_coefficients_too_tiny_for_float32_are_refused(fit):
+    with pytest.raises(ValueError, match="overflow"):
+        fit(jk.polynomial(7, coef0=0), points(1000, -1000), [-1, 1])
+
+
 def test_a_box_that_overflows_is_named():
     with pytest.raises(ValueError, match="C times a row's weight"):
         jk.fit_svm(jk.rbf(1), points(0, 1), [0, 1], C=1e30, sample_weight=[1e30, 1])

@@ -25,7 +25,7 @@ from benchmarks.options import Options, choose, split_case
 
 LONG_FITS = {
     "svm": ("synth1m-150k", partial(jk.fit_svm, C=10.0)),
-    "wide-svm": ("synth-image", jk.fit_svm),
+    "wide-svm": ("synth-image-100k", jk.fit_svm),
     "svr": ("synth1m-regression-150k", jk.fit_svr),
     "ridge": ("synth1m-regression-100k", jk.fit_ridge),
     "centers": ("synth1m-regression", partial(jk.fit_ridge, centers=1024)),

@@ -92,7 +92,7 @@ class Kernel(Record):
         return self.evaluate(Pair(x, x, dtype))
 
     def __call__(self, x: Any, z: Any) -> Array:
-        from jkernels.kernels.examples import evaluate_pair
+        from jkernels.kernels.reading import evaluate_pair
 
         return evaluate_pair(self, x, z)
 

@@ -61,9 +61,8 @@ def blur_of_gaps(exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = exact.reshape(len(exact), -1).astype(np.float64, copy=False)
     if not (errors := flat.astype(np.float32) - flat).any():
         return np.zeros(0), np.zeros(0)
-    order = np.argsort(
-        flat @ np.random.default_rng(0).standard_normal(flat.shape[1])
-    )  # close rows stay close
+    direction = np.random.default_rng(0).standard_normal(flat.shape[1])
+    order = np.argsort(flat @ direction)  # in which close rows follow each other
     blur, gaps = (abs(np.diff(rows[order], axis=0)).max(1) for rows in (errors, flat))
     distinct = gaps > 1e-15 * abs(flat[order[1:]]).max(1)  # by more than float64's own rounding
     return blur[distinct], gaps[distinct]

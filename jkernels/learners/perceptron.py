@@ -14,7 +14,7 @@ from jkernels.float64 import exactly, in_float64
 from jkernels.frames import in_order
 from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.examples import convert_queries, read_rows
+from jkernels.kernels.reading import convert_queries, read_rows
 from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory

@@ -19,7 +19,8 @@ from jkernels.checks import (
 )
 from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
-from jkernels.kernels.examples import Examples, read_examples
+from jkernels.kernels.examples import Examples
+from jkernels.kernels.reading import read_examples
 from jkernels.kernels.rounding import SLACK_OF_FITS
 from jkernels.matrices.sparsity import hold
 from jkernels.model import Model, stored

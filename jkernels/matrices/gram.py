@@ -12,7 +12,8 @@ import numpy as np
 from jkernels.arrays import Array, is_sharded, is_traced, map_tiles
 from jkernels.checks import as_numbers, require_finite
 from jkernels.kernels.base import Kernel
-from jkernels.kernels.examples import Examples, read_examples
+from jkernels.kernels.examples import Examples
+from jkernels.kernels.reading import read_examples
 from jkernels.matrices.budget import read_memory, require_room
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jkernels.kernels.examples import read_examples
+from jkernels.kernels.reading import read_examples
 from jkernels.matrices.budget import DEFAULT_MEMORY
 from jkernels.matrices.distances import tolerance
 from jkernels.matrices.gram import gram_diagonal, unchecked_gram

@@ -20,7 +20,7 @@ from jkernels.solvers.driver import solve_stack
 from jkernels.solvers.report import Status
 from jkernels.solvers.rounds import Outcome, Shared, Task
 from jkernels.sparse import stored_values
-from jkernels.wide import in_parts, rounded
+from jkernels.wide import LEAST, in_parts, rounded
 
 LARGE = 4096  # rows, from which it pays to look for zeros and repeats
 _MOST_NOISE = 3  # in multiples of tol, past which a fit goes on in float64
@@ -53,22 +53,21 @@ def in_enough_digits(examples: Examples, gram: Gram, tasks: Task, run: Run, tol:
 
     def finish(kernel: Kernel, X: Array, tasks: Task, tol: Array, earlier_steps: Array) -> Outcome:
         gram = gram_of(kernel, X, tasks, run.memory)
+        holdable = LEAST * abs(gram.data.diagonal).max() <= tol / 100  # a vast kernel has tiny coefficients
+        tasks = tasks._replace(valid=tasks.valid & (holdable if is_traced(holdable) else to_host(holdable)))
         return _in_parts(_attempt(gram, tasks, features, run, tol, earlier_steps)[0])
 
     blurred = is_blurred(examples.sets)
     if not is_traced(blurred) and blurred:
         return in_float64(finish, gram.kernel, examples.sets[0], tasks, tol, np.int32(0))
-    outcomes, beta, noise = _attempt(
-        gram, tasks._replace(valid=tasks.valid & ~blurred), features, run, tol, 0
-    )
+    unblurred = tasks._replace(valid=tasks.valid & ~blurred)
+    outcomes, beta, noise = _attempt(gram, unblurred, features, run, tol, 0)
     steps = outcomes.info.iterations
     # A traced fit would have to compile its second solve, needed or not.
     if not examples.can_widen or (is_traced(noise) and examples.kernel.is_bounded and not examples.is_wide):
         return outcomes
-    needed = (
-        blurred
-        | ((noise * _roughness(gram.data, features) > _MOST_NOISE * tol) & (steps < run.max_iter)).any()
-    )
+    noisy = noise * _roughness(gram.data, features) > _MOST_NOISE * tol
+    needed = blurred | (noisy & (steps < run.max_iter)).any()
     if not is_traced(needed) and not needed:
         return outcomes
     xp, otherwise = namespace(beta, tasks), 0 if tasks.start is None else tasks.start
@@ -104,11 +103,8 @@ def _attempt(
         iterations=info.iterations + earlier_steps,
         status=xp.where(drowned, Status.INVALID.value, info.status).astype(np.int32),
     )
-    return (
-        outcomes._replace(beta=xp.where(drowned[:, None], np.nan, outcomes.beta), info=info),
-        outcomes.beta,
-        noise,
-    )
+    beta = xp.where(drowned[:, None], np.nan, outcomes.beta)
+    return outcomes._replace(beta=beta, info=info), outcomes.beta, noise
 
 
 def _in_parts(outcomes: Outcome) -> Outcome:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jkernels.arrays import Array, is_float, is_traced, namespace
 from jkernels.checks import as_numbers, parameter, require_finite
-from jkernels.kernels.examples import read_examples
+from jkernels.kernels.reading import read_examples
 from jkernels.kernels.rounding import SLACK_OF_FITS
 from jkernels.matrices.sparsity import hold
 from jkernels.mesh import on_any_mesh

@@ -19,6 +19,8 @@ from jkernels.solvers.least_squares import Options, Ridge, Solved, as_solved, el
 from jkernels.solvers.linear import Conjugate, conjugate_gradients
 from jkernels.solvers.preconditioner import ROUNDS, Preconditioner, nystrom_preconditioner
 
+_matrix = jax.jit(matrix, static_argnames="memory")
+
 
 class _System(NamedTuple):
     """S K S + αI for S = √w, with K stored if it fits."""
@@ -31,14 +33,14 @@ class _System(NamedTuple):
 
     def multiply(self, vectors: Array, memory: int) -> Array:
         scales = jnp.sqrt(self.problem.weights)[:, None]
-        operands = self.problem.kernel, self.data, scales * vectors
+        kernel, scaled = self.problem.kernel, scales * vectors
         if self.stored is not None:
-            image = matmul(self.stored, scales * vectors)
+            image = matmul(self.stored, scaled)
         elif is_eager(self, vectors):
             calls = calls_for(self.work())
-            image = loop(calls, _fill_band, vectors, *operands, calls, memory)
+            image = loop(calls, _fill_band, scaled, kernel, self.data, scaled, calls, memory)
         else:
-            image = product(self.problem.kernel, self.data, *operands[1:], memory)
+            image = product(kernel, self.data, self.data, scaled, memory)
         return scales * image + self.problem.alpha * vectors
 
     def work(self) -> int:
@@ -88,9 +90,7 @@ def _begin(problem: Ridge, right: Array | None, options: Options) -> tuple[_Syst
         problem.kernel, data, scales, problem.alpha, rank, options.memory // 4
     )
     fits = (len(problem.X) + 4 * rank) * _column_bytes(problem) <= 0.9 * options.memory and not mesh_axes()
-    stored = (
-        jax.jit(matrix, static_argnums=3)(problem.kernel, data, data, options.memory // 10) if fits else None
-    )
+    stored = _matrix(problem.kernel, data, data, options.memory // 10) if fits else None
     sides = scaled_sides(problem, right, options)
     units = abs(sides).max(0, keepdims=True)
     units = jnp.where(units > 0, units, 1)

@@ -18,7 +18,7 @@ from jkernels.solvers.iterative import by_conjugate_gradients
 from jkernels.solvers.least_squares import Options, Ridge, Solved, by_cholesky, by_eigenvalues
 from jkernels.solvers.report import FitInfo, Status, report
 from jkernels.solvers.ridge_derivative import differentiable
-from jkernels.wide import Wide, in_parts, is_wide, rounded
+from jkernels.wide import LEAST, Wide, in_parts, is_wide, rounded
 
 MOST_DIRECT_ROWS = 2560
 _MOST_GATHERED_ROWS = 256  # from a mesh, for a direct solve
@@ -105,6 +105,8 @@ def _judge(problem: Ridge, solved: Solved, valid: Array, dtype: np.dtype, eps: f
     spread = jnp.sqrt((problem.weights[:, None] * problem.targets**2).sum(0) / problem.weights.sum())
     growth = solved.largest_diagonal * jnp.linalg.norm(solved.unknowns[:-1], axis=0) / 2
     valid &= (eps * growth <= _MOST_NOISE * spread).all() & finite_rows(problem.X).all()
+    if dtype == np.float32:  # a vast kernel has coefficients too tiny for it
+        valid &= ((LEAST * solved.largest_diagonal <= 1e-5 * spread) | (spread == 0)).all()
     most = _MOST_NOISE_FOR_DERIVATIVES if problem.centers is None else _MOST_NOISE_FOR_NYSTROM_DERIVATIVES
     smooth = (
         (eps * growth <= most * spread) & ((dtype == np.float64) | (growth <= _MOST_GROWTH * spread))

@@ -8,8 +8,8 @@ import numpy as np
 
 from jkernels.arrays import take
 from jkernels.kernels.base import Kernel
-from jkernels.kernels.examples import read_examples
 from jkernels.kernels.functions import Function
+from jkernels.kernels.reading import read_examples
 from jkernels.matrices.gram import gram
 from jkernels.model import Model, Neighbors
 from jkernels.sparse import SparseRows
