@@ -146,11 +146,19 @@ def _inner_product(kernel: Kernel, points: list[Array], left: Array, right: Arra
 
 
 def _require_same(what: str, left: Any, right: Any) -> Array:
-    ours, theirs = jax.tree.leaves(left), jax.tree.leaves(right)
+    # A `remainder` is only the further digits of another leaf, which a traced kernel lacks.
+    ours, theirs = (
+        [
+            leaf
+            for path, leaf in jax.tree.leaves_with_path(side)
+            if jax.tree_util.keystr(path[-1:]) != ".remainder"
+        ]
+        for side in (left, right)
+    )
     forms = [(jax.tree.structure(side), list(map(np.shape, jax.tree.leaves(side)))) for side in (left, right)]
     same: Array = forms[0] == forms[1]
     for a, b in zip(ours, theirs, strict=True) if same else ():
-        same &= namespace(a, b).array_equal(a, b)
+        same &= namespace(a, b).array_equal(a, b, equal_nan=True)
     if not is_traced(same) and not same:
         raise ValueError(
             f"The expansions have different {what}, {left} and {right}, so they have no inner product."

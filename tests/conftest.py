@@ -1,11 +1,12 @@
 import contextlib
-import gc
 import logging
 import os
-from pathlib import Path
+import tempfile
 
 import jax
 import pytest
+
+from jkernels import housekeeping
 
 # Compiling takes most of the suite's time, and these halve it. Tests in other processes go without.
 os.environ.setdefault(
@@ -13,6 +14,12 @@ os.environ.setdefault(
     "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_new_fusion_emitters",
 )
 jax.config.update("jax_num_cpu_devices", 4)
+
+# The workers compile much the same programs, so they share them for the length of a run.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _programs = tempfile.TemporaryDirectory()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _programs.name)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 @pytest.fixture(autouse=True)
@@ -23,12 +30,10 @@ def strict_promotion():
 
 
 @pytest.fixture(autouse=True)
-def room_to_compile():
-    """Each compiled program holds memory maps, and XLA crashes when Linux's 65,530 run out."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 50_000:
-        jax.clear_caches()
-        gc.collect()
+def room_to_compile(monkeypatch):
+    """Between tests only, since some count their compilations."""
+    housekeeping.make_room_to_compile()
+    monkeypatch.setattr(housekeeping, "_SECONDS_BETWEEN_LOOKS", float("inf"))
 
 
 @pytest.fixture(params=["eager", "jit"])

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ import pytest
 from reference import blobs, close, libsvm, normal
 
 import jkernels as jk
-from jkernels import pacing
+from jkernels import housekeeping, pacing
 from jkernels.learners import one_vs_one
 
 FITS = {
@@ -79,3 +80,15 @@ def test_a_ridge_fit_in_short_calls_gives_the_same_model(monkeypatch, options):
     whole = fit()
     monkeypatch.setattr(pacing, "_MULTIPLY_ADDS_ON_A_CPU", 2**16 // 3)
     close(fit(), whole, 1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+@pytest.mark.parametrize(("limit", "clears"), [(10**9, 0), (10, 1)])
+def test_compiled_programs_are_dropped_before_memory_maps_run_out(monkeypatch, tmp_path, limit, clears):
+    cleared = []
+    (tmp_path / "limit").write_text(str(limit))
+    monkeypatch.setattr(housekeeping, "_MOST_MAPS", tmp_path / "limit")
+    monkeypatch.setattr(housekeeping, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
+    jk.gram(jk.linear(), [[1.0]])
+    assert len(cleared) == clears

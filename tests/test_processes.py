@@ -32,7 +32,7 @@ except KeyboardInterrupt:
 
 @contextlib.contextmanager
 def started(*arguments):
-    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "JAX_"))}
     command, environment["JAX_PLATFORMS"] = [sys.executable, *map(str, arguments)], "cpu"
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -99,7 +99,7 @@ def test_a_traced_svm_and_its_derivative_on_far_apart_groups():
 
 
 def test_a_traced_svm_goes_on_in_float64_when_it_must():
-    """The first rows have one float32 product, whose far feature a row of weight 0 keeps from being shifted."""
+    """The first set's products are equal in float32, and a row of weight 0 keeps it from being shifted."""
     rows = np.array([[[1, 20000], [3, 20000], [0, 0]], [[1, 2], [3, 2], [0, 0]]], np.float32)
     fit = lambda X: jk.fit_svm(jk.linear(), X, [-1, 1, 1], sample_weight=[1, 1, 0])
     close(jax.jit(jax.vmap(lambda X: jk.decision_function(fit(X), X[:2])))(rows), [[-1, 1]] * 2, 1e-3)
@@ -254,6 +254,25 @@ def test_nystrom_is_one_model_eagerly_and_under_jit():
 def test_coefficients_too_tiny_for_float32_are_refused(fit):
     with pytest.raises(ValueError, match="overflow"):
         fit(jk.polynomial(7, coef0=0), points(1000, -1000), [-1, 1])
+
+
+@pytest.mark.parametrize(("fit", "expected"), [(jk.fit_svr, 0.994899), (jk.fit_ridge, 0.589229)])
+def test_targets_of_absent_rows_blur_nothing(fit, expected, run):
+    X, weights = points(0, 1, 3, 2, 2, 2, 2), [2, 1, 1, 0, 0, 0, 0]
+    at_2 = lambda y: jk.predict(fit(jk.rbf(1), X, y, sample_weight=weights), points(2))
+    close(run(at_2, np.array([-1.2, 0.9, 1.3, 1e9, 1e9, 1e9, 1e9])), [expected], 1e-3)
+
+
+def test_a_cosine_of_vanishing_rows_is_not_taken_for_zero():
+    with pytest.raises(ValueError, match="underflow"):
+        jk.gram(jk.normalize(jk.linear()), 1e-25 * np.array([[3, 4], [4, 3]]))
+
+
+def test_a_period_is_the_same_kernel_with_or_without_its_further_digits():
+    f, g = (
+        jk.expansion(k, points(0), [1]) for k in (jk.periodic(0.7, 1), jax.device_put(jk.periodic(0.7, 1)))
+    )
+    close(jk.inner_product(f, g), 1)
 
 
 def test_a_box_that_overflows_is_named():

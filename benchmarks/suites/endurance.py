@@ -77,7 +77,7 @@ def repeat(name: str, _: Options) -> bool:
     random, compiled, marks = np.random.default_rng(0), [], []
     on_compile = lambda event, *_, **__: event.endswith("backend_compile_duration") and compiled.append(event)
     jax.monitoring.register_event_duration_secs_listener(on_compile)
-    for count in range(1, FITS + 1):
+    for count in range(FITS):
         rows, queries = (int(10 ** random.uniform(*ends)) for ends in ((1.3, 3.3), (0, 3)))
         X, gamma = (
             random.standard_normal((200 if name == "lambdas" else rows, 5)),
@@ -86,11 +86,11 @@ def repeat(name: str, _: Options) -> bool:
         kernel = _fresh_lambda(gamma) if name == "lambdas" else jk.rbf(gamma)
         fit = SMALL_FITS[count % len(SMALL_FITS) if name == "learners" else 0]
         jk.predict(fit(kernel, X, X[:, 0] > np.median(X[:, 0])), random.standard_normal((queries, 5)))
-        if count in (FITS // 2, FITS):
-            maps = Path("/proc/self/maps").read_text().count("\n")
-            marks.append((len(compiled), report.mebibytes(psutil.Process().memory_info().rss), maps))
-    report.row(name, *(f"{half} / {whole}" for half, whole in zip(*marks, strict=True)))
-    return marks[1][0] < 1.5 * marks[0][0]
+        maps = Path("/proc/self/maps").read_text().count("\n")
+        marks.append((len(compiled), psutil.Process().memory_info().rss // 2**20, maps))
+    first, second = np.reshape(marks, (2, -1, 3)).max(1)
+    report.row(name, *(f"{early:,} / {late:,}" for early, late in zip(first, second, strict=True)))
+    return second[1] < 1.25 * first[1]
 
 
 def _fresh_lambda(gamma: float) -> Callable[..., jax.Array]:
@@ -102,7 +102,10 @@ KINDS = {
         interrupt,
         ["fit", "data", "longest wait for the error, s", "until the process is idle, s"],
     ),
-    "repeat": (repeat, ["what varies", "compilations, after 500 / 1,000 fits", "MiB", "memory maps"]),
+    "repeat": (
+        repeat,
+        ["what varies", "compilations by fit 500 / 1,000", "peak MiB in each half", "memory maps"],
+    ),
 }
 
 

@@ -190,7 +190,11 @@ class Normalize(Combination):
         def inverse_length(example: Array) -> Array:
             square = self.kernel.diagonal(example, pair.dtype)
             inverse = jnp.where(square == 0, 0, jnp.where(square == 0, 1, square) ** -0.5)
-            return jnp.where(jnp.isinf(square), jnp.nan, inverse)  # an overflow must not pass for 0
+            # Neither an overflow nor an underflow may pass for 0.
+            lost = (
+                isinstance(self.kernel, Linear) & (square < 1e4 * jnp.finfo(pair.dtype).tiny) & example.any()
+            )
+            return jnp.where(jnp.isinf(square) | lost, jnp.nan, inverse)
 
         left, right = pair.each(inverse_length)
         return self.kernel.evaluate(pair) * (left * right)

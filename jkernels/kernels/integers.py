@@ -1,7 +1,7 @@
 """Keeping a user's integer arithmetic from wrapping, as x @ z would from 46,341 on.
 
 Each sum or product is also taken in floats, which stand in for it once it is out of range. Remainders, bit
-operations and tests of equality see the wrapped value, as a hash expects.
+operations, tests of equality and indexing see JAX's own value, as a hash expects.
 """
 
 import functools
@@ -14,69 +14,94 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jkernels.arrays import Array, is_float
-from jkernels.kernels.programs import bind, callee, rerun
+from jkernels.kernels.programs import CALLS, TYPE_BLIND, bind, callee, rerun
 
 # These can leave the range, but stay right modulo its size.
-_GROWING = {
-    "add",
-    "sub",
-    "mul",
-    "dot_general",
-    "integer_pow",
-    "square",
-    "reduce_sum",
-    "reduce_prod",
-    "cumsum",
-}
-_MOVING = {"broadcast_in_dim", "concatenate", "convert_element_type", "neg", "reshape", "select_n", "squeeze"}
-_MOVING |= {"rev", "slice", "transpose"}
-# These are wrong in any sense once an operand has wrapped.
-_ORDERING = {"abs", "clamp", "div", "max", "min", "reduce_max", "reduce_min", "sign"}
-_COMPARING = {"ge", "gt", "le", "lt"}
+_GROWING = {"add", "sub", "neg", "mul", "dot_general", "integer_pow", "square"}
+_GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod"}
+_HASHING = {"rem", "eq", "ne", "and", "or", "xor", "not", "shift_left", "shift_right_arithmetic"}
+_HASHING |= {"shift_right_logical", "bitcast_convert_type"}
+_DATA_OPERANDS = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}  # the rest are indices
 
 
 class _Long(NamedTuple):
+    """The result of arithmetic on integers."""
+
     wrapped: Array
     estimate: Array | None  # None for a count of booleans, which is always in range
+    congruent: Array = np.True_  # False once any other operation has read a value that was out of range
 
 
 def without_wrapping(closed: ClosedJaxpr, dtype: Any, integer_result: bool) -> ClosedJaxpr:
     """The same program. Unless it must have an `integer_result`, one that may be out of range is a float."""
 
     def run(*arguments: Array) -> Array:
-        (result,) = rerun(closed.jaxpr, [*closed.consts, *arguments], functools.partial(_perform, dtype))
+        (result,) = _run(dtype, closed, list(arguments))
         return _true(result, dtype) if _may_wrap(result) and not integer_result else _wrapped(result)
 
     return jax.make_jaxpr(run)(*closed.in_avals)
 
 
+def _run(dtype: Any, closed: ClosedJaxpr, operands: list[Any]) -> list[Any]:
+    return rerun(closed.jaxpr, [*closed.consts, *operands], functools.partial(_perform, dtype))
+
+
 def _perform(dtype: Any, step: JaxprEqn, operands: list[Any]) -> list[Any]:
-    name, long = step.primitive.name, any(map(_may_wrap, operands))
-    if name == "jit":
-        inner = callee(step)
-        return rerun(inner.jaxpr, [*inner.consts, *operands], functools.partial(_perform, dtype))
-    if name == "convert_element_type" and long and is_float(step.outvars[0].aval):
-        return bind(step, [_true(operands[0], dtype)])
-    results = bind(step, list(map(_wrapped, operands)))
-
-    def in_floats(read: Any) -> Array:
-        floats = [each if _wrapped(each).dtype == bool else read(each, dtype) for each in operands]
-        return bind(step, floats, {own.dtype: np.dtype(dtype) for own in results if own.dtype != bool})[0]
-
-    if name in _COMPARING and long:
-        beyond = functools.reduce(operator.or_, (_is_beyond(each) for each in operands if _may_wrap(each)))
-        return [jnp.where(beyond, in_floats(_true), results[0])]
-    if not results or not jnp.issubdtype(results[0].dtype, jnp.signedinteger) or results[0].itemsize < 4:
-        return results
-    if name in ("convert_element_type", "reduce_sum") and _is_count(operands[0]):
+    name = step.primitive.name
+    if name in CALLS and any(_is_signed(variable.aval) for variable in step.invars):
+        return _run(dtype, callee(step), operands)
+    if name == "cond":  # `vmap` would run every branch anyway
+        branches = (_run(dtype, branch, operands[1:]) for branch in step.params["branches"])
+        return [_select(dtype, _wrapped(operands[0]), cases) for cases in zip(*branches, strict=True)]
+    results, data = bind(step, list(map(_wrapped, operands))), operands[: _DATA_OPERANDS.get(name)]
+    long = list(filter(_may_wrap, data))
+    if name in ("convert_element_type", "reduce_sum") and _is_signed(results[0]) and _is_count(operands[0]):
         return [_Long(results[0], None)]
-    if name in _GROWING or (name in _MOVING and long):
-        return [_Long(results[0], in_floats(_estimate))]
-    if name in _ORDERING and long:
-        estimate = in_floats(_true)
-        sound = abs(results[0].astype(dtype) - estimate) <= 1 + 1e-6 * abs(estimate)
-        return [_Long(jnp.where(sound, results[0], estimate.astype(results[0].dtype)), estimate)]
-    return results
+    grows = name in _GROWING and _is_signed(results[0])
+    if name in _HASHING or not (long or grows):
+        return results
+
+    def in_floats(read: Any) -> list[Array]:
+        floats = [read(each, dtype) if _is_signed(_wrapped(each)) else each for each in data]
+        types = {_wrapped(each).dtype: np.dtype(dtype) for each in data if _is_signed(_wrapped(each))}
+        return bind(step, floats + list(map(_wrapped, operands[len(data) :])), types)
+
+    if grows:
+        return [_Long(results[0], in_floats(_estimate)[0], _all(each.congruent for each in long))]
+    sound = _all(_is_exact(each).all() for each in long)
+    # An operation that floats cannot stand in for gives NaN.
+    estimates = (
+        in_floats(_true)
+        if name in TYPE_BLIND
+        else [jnp.where(sound, own.astype(dtype), jnp.nan) for own in results]
+    )
+    return [_either(sound, *pair) for pair in zip(results, estimates, strict=True)]
+
+
+def _either(sound: Array, result: Array, estimate: Array) -> Any:
+    if _is_signed(result):
+        return _Long(result, estimate, sound)
+    return (
+        jnp.where(sound, result, estimate.astype(result.dtype))
+        if is_float(result) or estimate.dtype == bool
+        else result
+    )
+
+
+def _select(dtype: Any, index: Array, cases: tuple[Any, ...]) -> Any:
+    chosen = jax.lax.select_n(index, *map(_wrapped, cases))
+    if not any(map(_may_wrap, cases)):
+        return chosen
+    exact = _all(_is_exact(case).all() for case in cases if _may_wrap(case))
+    return _Long(chosen, jax.lax.select_n(index, *(_true(case, dtype) for case in cases)), exact)
+
+
+def _all(flags: Any) -> Array:
+    return functools.reduce(operator.and_, flags, np.True_)
+
+
+def _is_signed(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.signedinteger) and array.dtype.itemsize >= 4
 
 
 def _may_wrap(value: Any) -> bool:
@@ -95,11 +120,11 @@ def _estimate(value: Any, dtype: Any) -> Array:
     return value.estimate if _may_wrap(value) else _wrapped(value).astype(dtype)
 
 
-def _is_beyond(value: _Long) -> Array:
-    """Only then, since the wrapped value is exact where the estimate has cancelled."""
-    return abs(value.estimate) > 0.99 * jnp.iinfo(value.wrapped.dtype).max  # type: ignore[arg-type]
+def _is_exact(value: Any) -> Array:
+    """Where the wrapped value is the true one, which it can be even if the estimate has cancelled."""
+    return value.congruent & (abs(value.estimate) < 0.99 * jnp.iinfo(value.wrapped.dtype).max)
 
 
 def _true(value: Any, dtype: Any) -> Array:
     exact = _wrapped(value).astype(dtype)
-    return jnp.where(_is_beyond(value), value.estimate, exact) if _may_wrap(value) else exact
+    return jnp.where(_is_exact(value), exact, value.estimate) if _may_wrap(value) else exact

@@ -9,6 +9,16 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from jkernels.arrays import is_float
 
+CALLS = {"jit", "remat2", "custom_jvp_call", "custom_vjp_call"}
+# Operations that mean the same in any type, and that JAX can lower in float64 outside its 64-bit mode.
+TYPE_BLIND = set(
+    """abs acos add and asin asinh atan atan2 broadcast_in_dim ceil clamp concatenate convert_element_type
+    copy cos cosh cummax cummin cumprod cumsum div dot_general dynamic_slice dynamic_update_slice eq erf
+    erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p logistic lt max
+    min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem
+    reshape rev round rsqrt select_n sign sin sinh slice sort split sqrt square squeeze stack
+    stop_gradient sub tan tanh tile transpose unstack xor""".split()  # noqa: SIM905
+)
 _PLAIN_NUMBERS = {0, 0.5, -0.5, 1, -1, 2, 3}  # XLA has shortcuts for these, as factors and exponents
 
 
@@ -40,7 +50,8 @@ def without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[np.ndarray, ...]]:
 
 
 def callee(step: JaxprEqn) -> ClosedJaxpr:
-    return step.params.get("jaxpr") or step.params["call_jaxpr"]
+    inner = step.params.get("jaxpr") or step.params["call_jaxpr"]
+    return inner if isinstance(inner, ClosedJaxpr) else ClosedJaxpr(inner, [])
 
 
 def rerun(jaxpr: Jaxpr, inputs: list[Any], perform: Callable[[JaxprEqn, list[Any]], list[Any]]) -> list[Any]:

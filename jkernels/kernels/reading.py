@@ -19,6 +19,7 @@ from jkernels.arrays import (
 from jkernels.checks import as_numbers, require_finite
 from jkernels.devices import mesh_axes
 from jkernels.frames import column_names, in_order
+from jkernels.housekeeping import make_room_to_compile
 from jkernels.kernels import rounding
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.conversion import (
@@ -115,6 +116,7 @@ def _origin(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Array:
 
 
 def _rounded(kernel: Kernel, arrays: list[Array], origin: Array) -> Examples:
+    make_room_to_compile()  # here, as every call that compiles passes through
     for array in arrays:
         if array.shape[1:] != origin.shape:
             raise ValueError(

@@ -11,22 +11,13 @@ from jax.extend.core import Jaxpr
 
 from jkernels.arrays import Array
 from jkernels.derivatives import with_derivative_of
-from jkernels.kernels.programs import all_steps, bind, callee, rerun
+from jkernels.kernels.programs import CALLS, TYPE_BLIND, all_steps, bind, callee, rerun
 
-_CALLS = {"jit", "custom_jvp_call", "custom_vjp_call"}
-# Operations that mean the same in any float type, and that JAX can lower outside its 64-bit mode.
-_PLAIN = set(
-    """abs add and atan atan2 broadcast_in_dim clamp concatenate convert_element_type copy cos cosh div
-    dot_general dynamic_slice eq erf exp exp2 expm1 floor gather ge gt integer_pow iota le log log1p logistic
-    lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem
-    reshape rev round rsqrt select_n sign sin sinh slice split sqrt square squeeze stop_gradient sub tan tanh
-    transpose""".split()  # noqa: SIM905
-)
 _WIDER = {np.dtype(np.float32): np.dtype(np.float64)}
 
 
 def can_widen(jaxpr: Jaxpr) -> bool:
-    return {step.primitive.name for step in all_steps(jaxpr.eqns)} <= _CALLS | _PLAIN
+    return {step.primitive.name for step in all_steps(jaxpr.eqns)} <= CALLS | TYPE_BLIND
 
 
 def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
@@ -36,10 +27,10 @@ def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
 
 def _perform(step: Any, operands: list[Array]) -> list[Array]:
     operands = _widened(operands, step.invars)
-    if step.primitive.name not in _CALLS:
+    if step.primitive.name not in CALLS:
         return bind(step, operands, _WIDER)
     results = run_widened(callee(step).jaxpr, *callee(step).consts, *operands)
-    if step.primitive.name == "jit":
+    if not step.primitive.name.startswith("custom_"):
         return results
 
     def as_written(*operands: Array) -> list[Array]:  # with its own rule for the derivative

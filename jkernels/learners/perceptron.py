@@ -135,7 +135,7 @@ def _learn(
     kernel, X = summed((course.kernel, course.data)) if wide else (course.kernel, course.data)
     data = prepare(kernel, X, sample_of(X), np.dtype(np.float64) if wide else dtype, memory)
     course, margins = _start(course._replace(kernel=kernel, data=data), decisions, classes)
-    *found, info = _finish(course, train(course, margins, memory, progress), valid, average)
+    *found, info = _finish(course, train(course, margins, memory, progress), valid, average, dtype)
     weights, intercept = map(in_parts, found if is_traced(found) else to_host(found)) if wide else found
     return weights, intercept, info
 
@@ -158,11 +158,13 @@ def _start(course: Course, decisions: Array, classes: int) -> tuple[Course, Arra
     ), margins
 
 
-@functools.partial(jax.jit, static_argnames="average")
-def _finish(course: Course, state: Progress, valid: Array, average: bool) -> tuple[Array, Array, FitInfo]:
+@functools.partial(jax.jit, static_argnames=("average", "dtype"))
+def _finish(
+    course: Course, state: Progress, valid: Array, average: bool, dtype: Any
+) -> tuple[Array, Array, FitInfo]:
     rows, classes = course.rows.astype(float), state.alphas.shape[1]
     alphas = state.alphas - state.delays / (rows * state.epochs.astype(float)) if average else state.alphas
-    valid &= jnp.isfinite(state.margins).all()
+    valid &= (abs(state.margins) <= float(jnp.finfo(dtype).max)).all()
     weights = jnp.where(valid, _signs(course.codes, classes) * alphas, jnp.nan)
     sums, (first, second) = jax.ops.segment_sum(weights, course.codes, classes), class_pairs(classes)
     intercept = course.homogeneous * (sums[first, second] + sums[second, first])

@@ -81,9 +81,7 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
         one_per_row("y", y, training.rows)
     require_finite("y", y)
     y = y.astype(dtype if is_traced(y) else np.float64)
-    offset = np.zeros(y.shape[1:], dtype)
-    if centred:  # any constant will do, since the intercept takes it up
-        offset = lax.stop_gradient(y.mean(0)) if is_traced(y) else np.median(y, 0).astype(dtype)
+    offset = _offset(y, training.weights).astype(dtype) if centred else np.zeros(y.shape[1:], dtype)
     targets = (y - offset[None]).astype(dtype)
     require_finite(f"y, as {dtype},", targets)
     return (
@@ -91,6 +89,17 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
         targets,
         offset,
     )
+
+
+def _offset(y: Array, weights: Array) -> Array:
+    """Any constant will do, as the intercept takes it up. But no outlier or absent row may drag it away."""
+    if namespace(y, weights) is np:
+        return np.median(y[weights > 0], 0)
+    if not is_traced(y):
+        return np.clip(0, y.min(0), y.max(0))
+    present = jnp.expand_dims(weights > 0, range(1, y.ndim))
+    low, high = jnp.where(present, y, jnp.inf).min(0), jnp.where(present, y, -jnp.inf).max(0)
+    return lax.stop_gradient(jnp.clip(0, low, high))
 
 
 def sparse_model(

@@ -23,8 +23,8 @@ from jkernels.mesh import on_any_mesh
 from jkernels.sparse import stored_values
 
 UNDEFINED = (
-    "It may overflow (rescale the features, lower gamma or the degree, or use normalize), or the data may be "
-    "outside its domain (chi2 needs non-negative features, and precomputed valid row numbers)."
+    "It may overflow or underflow (rescale the features, lower gamma or the degree, or use normalize), or "
+    "the data may be outside its domain (chi2 needs non-negative features; precomputed, valid row numbers)."
 )
 
 _compiled = functools.partial(jax.jit, static_argnames=("dtype", "memory"))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin, RegressorMixin
 
 from jkernels.arrays import float_dtype
-from jkernels.checks import POSITIVE, parameter
+from jkernels.checks import POSITIVE, parameter, row_weights
 from jkernels.learners.one_class import fit_one_class
 from jkernels.learners.svm import fit_svm
 from jkernels.learners.svr import fit_svr
@@ -76,7 +76,7 @@ class _Regressor(RegressorMixin, _Machine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)
-        middle = float(np.median(y))
+        middle = float(np.median(y[row_weights(sample_weight, len(y)) > 0]))
         self._offset = middle if abs(middle) > _FAR and float_dtype(y) == np.float32 else 0.0
         self._fit_support(fit_svr, X, y - self._offset, sample_weight=sample_weight, **self._options())
         if self._offset:

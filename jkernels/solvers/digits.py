@@ -115,7 +115,8 @@ def _in_parts(outcomes: Outcome) -> Outcome:
 
 def _size(outcomes: Outcome, tasks: Task) -> Array:
     xp = namespace(outcomes, tasks)
-    return xp.maximum(abs(tasks.dual.linear).max(1), xp.maximum(abs(outcomes.multipliers).max(1) / 1000, 1))
+    linear = xp.where(tasks.dual.lo < tasks.dual.hi, abs(tasks.dual.linear), 0)
+    return xp.maximum(linear.max(1), xp.maximum(abs(outcomes.multipliers).max(1) / 1000, 1))
 
 
 def _noise(data: Prepared, tasks: Task, beta: Array) -> Array:

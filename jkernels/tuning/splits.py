@@ -71,7 +71,7 @@ def make_folds(
     if first_only:
         return one_split(*data[0])
     # As constants the rows keep every digit, but each fold compiles.
-    if _loses_digits(X) or _blurs_typical_rows(X) or (not classes and _loses_digits(y)):
+    if _loses_digits(X) or _blurs_typical_rows(X):
 
         def switch(function: Callable[..., PyTree], number: Array) -> PyTree:
             return jax.lax.switch(number, [functools.partial(function, *fold) for fold in data])
@@ -155,4 +155,4 @@ def _blurs_typical_rows(X: np.ndarray) -> bool:
     if X.dtype != np.float64 or float_dtype(X) == np.float64:
         return False
     blur, gaps = blur_of_gaps(X)
-    return bool(len(gaps) and blur.max() > 1e-3 * np.median(gaps))
+    return bool(len(gaps) and blur.max() > 1e-3 * min(np.median(gaps), 1))
