@@ -100,8 +100,17 @@ def cast_floats(tree: PyTree, dtype: Any) -> PyTree:
     return jax.tree.map(cast, tree)
 
 
+def as_type(array: Array, dtype: Any) -> Array:
+    """Unlike NumPy's `astype`, without a needless copy."""
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
 def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree)[0])
+
+
+def size_in_bytes(tree: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def take(tree: PyTree, rows: Array) -> PyTree:
@@ -129,13 +138,32 @@ def pad(rows: PyTree, count: int, fill: Any = None) -> PyTree:
     def extend(array: Array) -> Array:
         xp = namespace(array)
         row = array[:1] if fill is None and len(array) else xp.asarray(fill or 0, array.dtype)
-        if xp is np or not mesh_axes():
-            return xp.concatenate([array, xp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
+        if xp is np:
+            longer = _aligned((count, *array.shape[1:]), array.dtype)
+            longer[: len(array)], longer[len(array) :] = array, row
+            return longer
+        if not mesh_axes():
+            return jnp.concatenate([array, jnp.broadcast_to(row, (count - len(array), *array.shape[1:]))])
         # Joining along a sharded axis would put the whole array on each device.
         padded = jnp.pad(array, [(0, count - len(array))] + [(0, 0)] * (array.ndim - 1))
         return jnp.where(lax.broadcasted_iota(jnp.int32, padded.shape, 0) < len(array), padded, row)
 
     return rows if length(rows) == count else jax.tree.map(extend, rows)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array. JAX on a CPU takes a large one as it is, since it starts on a cache line."""
+    if (size := math.prod(shape) * dtype.itemsize) < 2**20:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def dividing(rows: PyTree, most: int) -> int:
+    """`most`, or for large rows a little less if that divides them, as padding would copy them all."""
+    count, tiles = length(rows), ceil_div(length(rows), most)
+    even = (count // each for each in range(tiles, 2 * tiles) if count % each == 0)
+    return next(even, most) if size_in_bytes(rows) > 2**26 else most
 
 
 def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:
@@ -158,7 +186,7 @@ def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> 
     count = length(rows)
     if count <= most:
         return function(rows)
-    tiles = map_rows(function, split(rows, most))
+    tiles = map_rows(function, split(rows, dividing(rows, most)))
     return jax.tree.map(lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:])[:count], tiles)
 
 

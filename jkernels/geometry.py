@@ -145,16 +145,14 @@ def _inner_product(kernel: Kernel, points: list[Array], left: Array, right: Arra
     return precisely(evaluate, left.dtype, kernel, points, left, right)
 
 
+def _defining_leaves(tree: Any) -> list[Array]:
+    """A `remainder` is only the further digits of another leaf, which a traced kernel lacks."""
+    found = jax.tree.leaves_with_path(tree)
+    return [leaf for path, leaf in found if jax.tree_util.keystr(path[-1:]) != ".remainder"]
+
+
 def _require_same(what: str, left: Any, right: Any) -> Array:
-    # A `remainder` is only the further digits of another leaf, which a traced kernel lacks.
-    ours, theirs = (
-        [
-            leaf
-            for path, leaf in jax.tree.leaves_with_path(side)
-            if jax.tree_util.keystr(path[-1:]) != ".remainder"
-        ]
-        for side in (left, right)
-    )
+    ours, theirs = _defining_leaves(left), _defining_leaves(right)
     forms = [(jax.tree.structure(side), list(map(np.shape, jax.tree.leaves(side)))) for side in (left, right)]
     same: Array = forms[0] == forms[1]
     for a, b in zip(ours, theirs, strict=True) if same else ():

@@ -76,6 +76,10 @@ def summed(tree: PyTree) -> PyTree:
     return _map(total, cast_floats(tree, np.float64))
 
 
+def in_type(dtype: Any, tree: PyTree) -> PyTree:
+    return summed(tree) if dtype == np.float64 else rounded(tree)
+
+
 def parted(array: Array | Wide) -> tuple[Array, Array | None]:
     """The value and a stack of the remainders, as a model's fields hold them."""
     remainders = array.remainders if isinstance(array, Wide) else ()

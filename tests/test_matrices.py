@@ -88,3 +88,10 @@ def test_new_hyperparameters_compile_nothing(compilations):
 def test_bad_input_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(jk.rbf(1))
+
+
+def test_rows_too_large_to_copy_give_the_same_products():
+    """They go uncentred, in tiles that divide them."""
+    Z, V = np.tile(normal(9, 2048) + 3, (1000, 1)), normal(9000, seed=1)
+    found = jk.gram_matvec(jk.rbf(1 / 2048), Z[:3], Z, V, memory=2**20)
+    close(found, gaussian(1 / 2048, Z[:3], Z[:9]) @ np.float64(V).reshape(1000, 9).sum(0), 1e-4)

@@ -12,9 +12,8 @@ _fit = lambda name, **options: partial(ours.fit_and_predict, name, memory=BUDGET
 LEARNERS = {
     "svm": ("synth1m", _fit("fit_svm", C=10.0)),
     "wide-svm": ("synth500k", _fit("fit_svm")),
-    # For their memory alone: these stop early, though late enough for the SVM to fill its cache.
-    "image-svm": ("synth-image", _fit("fit_svm", max_iter=3000)),
-    "image-centers": ("synth-image", _fit("fit_ridge", centers=512)),
+    # For its memory alone: it stops early, though late enough to fill its cache.
+    "image-svm": ("synth-image", _fit("fit_svm", max_iter=1000)),
     "svr": ("synth1m-regression", _fit("fit_svr")),
     "one-class": ("synth1m", _fit("fit_one_class", labelled=False)),
     "ridge": ("synth1m-regression", _fit("fit_ridge")),

@@ -45,6 +45,8 @@ def shifted(array: Array, origin: Array) -> Array:
 
 def difference(array: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """array − origin, in floats that keep the array's digits."""
+    if not origin.any() and array.dtype == np.float64:
+        return array
     if is_float(array) or abs(origin).max() < 2**52:
         return array - origin
     return _integers_less(array, origin.astype(np.float64))

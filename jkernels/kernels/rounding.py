@@ -58,14 +58,17 @@ def blurs_close_rows(exact: np.ndarray, slack: float = SLACK_OF_FITS, width: flo
 
 def blur_of_gaps(exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far rounding moves each row from a close one, and how far apart they are."""
-    flat = exact.reshape(len(exact), -1).astype(np.float64, copy=False)
-    if not (errors := flat.astype(np.float32) - flat).any():
-        return np.zeros(0), np.zeros(0)
+    flat = exact.reshape(len(exact), -1)
     direction = np.random.default_rng(0).standard_normal(flat.shape[1])
-    order = np.argsort(flat @ direction)  # in which close rows follow each other
-    blur, gaps = (abs(np.diff(rows[order], axis=0)).max(1) for rows in (errors, flat))
-    distinct = gaps > 1e-15 * abs(flat[order[1:]]).max(1)  # by more than float64's own rounding
-    return blur[distinct], gaps[distinct]
+    order = np.argsort(np.einsum("ij,j->i", flat, direction))  # in which close rows follow each other
+    step, found = max(2**20 // flat.shape[1], 1), []
+    for first in range(0, len(order), step):  # a little at a time, to copy little
+        rows = flat[order[first : first + step + 1]].astype(np.float64, copy=False)
+        blur, gaps = (abs(np.diff(each, axis=0)).max(1) for each in (rows.astype(np.float32) - rows, rows))
+        distinct = gaps > 1e-15 * abs(rows[1:]).max(1)  # by more than float64's own rounding
+        found.append(np.stack([blur, gaps])[:, distinct])
+    blur, gaps = np.concatenate(found, 1)
+    return blur, gaps
 
 
 def is_blurred(sets: list[Array | Wide]) -> Array:

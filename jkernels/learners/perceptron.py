@@ -19,13 +19,13 @@ from jkernels.labels import Labels, class_totals, encode, require_two_classes
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import undefined
-from jkernels.matrices.prepared import prepare, sample_of
+from jkernels.matrices.prepared import prepare
 from jkernels.model import Model, class_pairs
 from jkernels.prediction import scores_of
 from jkernels.solvers.mistakes import Course, Progress, train
 from jkernels.solvers.report import FitInfo, Status, report, warn_unconverged
 from jkernels.sparse import SparseRows
-from jkernels.wide import Wide, in_parts, rounded, summed
+from jkernels.wide import Wide, in_parts, in_type, rounded
 
 
 def fit_perceptron(
@@ -132,8 +132,9 @@ def _learn(
 ) -> tuple[Array, Array, FitInfo]:
     """`course.data` comes as the plain rows."""
     wide = isinstance(course.data, Wide)
-    kernel, X = summed((course.kernel, course.data)) if wide else (course.kernel, course.data)
-    data = prepare(kernel, X, sample_of(X), np.dtype(np.float64) if wide else dtype, memory)
+    working = np.dtype(np.float64) if wide else dtype
+    kernel, X = in_type(working, (course.kernel, course.data))
+    data = prepare(kernel, X, X, working, memory)
     course, margins = _start(course._replace(kernel=kernel, data=data), decisions, classes)
     *found, info = _finish(course, train(course, margins, memory, progress), valid, average, dtype)
     weights, intercept = map(in_parts, found if is_traced(found) else to_host(found)) if wide else found

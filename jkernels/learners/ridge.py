@@ -68,7 +68,7 @@ def fit_ridge(
     targets, weights = pad(y.reshape(len(X), -1), size, 0), pad(training.weights, size, 0)
     problem = Ridge(
         kernel,
-        pad(X, size),
+        to_device(pad(X, size)),
         targets,
         weights,
         alpha,

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, map_tiles, namespace
+from jkernels.arrays import Array, PyTree, is_eager, map_tiles, namespace, size_in_bytes, to_device
 from jkernels.devices import mesh_axes
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, weighted_sum
@@ -41,20 +41,27 @@ class Prepared(NamedTuple):
         return self.diagonal.dtype
 
 
-@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
 def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memory: int) -> Prepared:
     """Sets that meet in a tile must share the `reference` set, on which they are centred, or None."""
+    # Without the barrier, XLA would evaluate tiles of constant data, slowly, as it compiles.
+    sample, X = reference_for(reference, memory), to_device(X) if is_eager(X) else lax.optimization_barrier(X)
+    prepared = _prepare(kernel, X, sample, dtype, memory)
+    (_, *first), *others = prepared.notes  # X joins them here, since a compiled call would return a copy
+    return prepared._replace(notes=[(X, *first), *others])
+
+
+@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
+def _prepare(kernel: Kernel, X: Array, sample: Array | None, dtype: Any, memory: int) -> Prepared:
     if isinstance(X, SparseRows):  # against itself, a row behaves as the vector of its non-zeros
-        prepared = prepare(kernel, X.values, None, dtype, memory)
+        prepared = _prepare(kernel, X.values, None, dtype, memory)
         (_, _, fingerprints), *notes = prepared.notes
         fingerprints += jax.vmap(distances.fingerprint)(X.features)
-        return prepared._replace(notes=[(X, None, fingerprints), *notes])
-    X = lax.optimization_barrier(X)  # or XLA would evaluate tiles of constant data, slowly, as it compiles
-    sample = None if reference is None else lax.stop_gradient(sample_of(reference))
+        return prepared._replace(notes=[(None, None, fingerprints), *notes])
 
     def one(x: Array, kernel: Kernel, sample: Array | None) -> Prepared:
         notes: list[PyTree] = []
         values = _Notetaker(x, x, dtype, sample, notes).mapped(lambda example: example, kernel)
+        notes[0] = None, *notes[0][1:]
         if jnp.ndim(values) == 0:
             return Prepared(notes, jnp.asarray(values, dtype), None)
         exact, rounded = values
@@ -62,20 +69,23 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
         return Prepared(notes, exact[0], jnp.where(error == 0, 0, error / size))
 
     def local(_: Any, X: Array, kernel: Kernel, sample: Array | None) -> Prepared:
-        rows = memory // footprint(lambda x: kernel.diagonal(x, dtype), X[0])
+        rows = memory // 4 // footprint(lambda x: kernel.diagonal(x, dtype), X[0])
         return map_tiles(jax.vmap(lambda x: one(x, kernel, sample)), X, max(rows, 1))
 
-    return on_shards(local, X, kernel, sample)
+    return on_shards(local, X, kernel, lax.stop_gradient(sample))
 
 
-def sample_of(examples: Array) -> Array:
-    """Enough examples to find their centre. The sample of a sample is itself."""
+def reference_for(examples: Array | None, memory: int) -> Array | None:
+    """Enough examples to find their centre, or None if a centred copy would be large beside `memory`.
+
+    The reference for a reference is itself.
+    """
+    if examples is None or size_in_bytes(examples) > max(memory // 4, 2**26):
+        return None
     step = max(len(examples) // 64, 1)
-    return (
-        gather(examples, np.arange(0, len(examples), step, dtype=np.int32))
-        if mesh_axes() and namespace(examples) is jnp
-        else examples[::step]
-    )
+    if mesh_axes() and namespace(examples) is jnp:
+        return gather(examples, np.arange(0, len(examples), step, dtype=np.int32))
+    return examples[::step]
 
 
 def split_weights(weights: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, length, map_tiles, split
+from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, dividing, length, map_tiles, split
 from jkernels.devices import mesh_axes, on_cpu
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.budget import scratch_bytes, tile_shape
@@ -90,6 +90,7 @@ def _product(
     height, width = tile_shape(most_rows, len(V), memory, rows.dtype.itemsize)
     if count is not None:
         width = min(width, max(len(V) // 8, 256 if on_cpu() else 512))
+    width = dividing(columns, width)
     tiles = split(columns, width), split(V, width, fill=0)
     firsts = tiles[1].shape[1] * jnp.arange(len(tiles[1]), dtype=jnp.int32)
 

@@ -10,6 +10,7 @@ from jax import lax
 
 from jkernels.arrays import (
     Array,
+    as_type,
     bucket,
     cast_floats,
     is_eager,
@@ -25,7 +26,7 @@ from jkernels.devices import mesh_axes
 from jkernels.float64 import precisely
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
-from jkernels.matrices.prepared import Prepared, prepare, sample_of
+from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import compressed_product, product
 from jkernels.matrices.sparsity import Compressed, compress
 from jkernels.model import Model, class_pairs
@@ -114,7 +115,7 @@ def arrange(model: Model, examples: Examples, memory: int) -> Arranged:
     if concrete := not is_traced(arrays):
         points = points if is_sharded(points) else to_host(points)
         weights, members = to_host((weights, members))
-    points = points if isinstance(points, Wide) else points.astype(examples.sets[0].dtype)
+    points = points if isinstance(points, Wide) else as_type(points, examples.sets[0].dtype)
     weights, intercept, calibration = cast_floats(
         (weights, model.wide_intercept, model.calibration), examples.dtype
     )
@@ -139,7 +140,7 @@ def _group(
     memory: int,
     compressed: Compressed | None = None,
 ) -> _Grouped:
-    reference = sample_of(points) if compressed is None else None
+    reference = reference_for(points, memory) if compressed is None else None
     prepared = prepare(kernel, points, reference, weights.dtype, memory)
     if members is None:
         return _Grouped(take(prepared, None), weights[None], None, reference, compressed=compressed)

@@ -8,7 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, bucket, is_traced, map_tiles, pad, split, to_device, to_host
+from jkernels.arrays import (
+    Array,
+    as_type,
+    bucket,
+    dividing,
+    is_traced,
+    map_tiles,
+    pad,
+    split,
+    to_device,
+    to_host,
+)
 from jkernels.devices import on_cpu
 from jkernels.float64 import in_float64
 from jkernels.kernels.base import Kernel
@@ -38,7 +49,7 @@ def threads_for(_: Arranged) -> int:
 def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:
     arrays, size = (model.wide_points, model.codes), bucket(len(model.points))
     points, codes = arrays if is_traced(arrays) else to_host(arrays)
-    points = pad(points if isinstance(points, Wide) else points.astype(examples.sets[0].dtype), size)
+    points = pad(points if isinstance(points, Wide) else as_type(points, examples.sets[0].dtype), size)
     model = to_device(
         model.replace(points=rounded(points), codes=pad(codes, size, -1), point_remainders=None)
     )
@@ -71,6 +82,7 @@ def _shares(rank: Kernel, model: Neighbors, points: Prepared, queries: Array, me
     count, dtype, classes = model.n_neighbors, points.dtype, len(model.classes)
     # Wide tiles, since keeping the nearest costs the same for each.
     width, height = tile_shape(len(model.points), len(queries), memory, dtype.itemsize)
+    width = dividing(points, width)
     tiles = split(points, width), split(model.codes, width, fill=-1)
 
     def shares(queries: Array) -> Array:

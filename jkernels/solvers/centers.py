@@ -14,13 +14,14 @@ from jax.scipy.linalg import block_diag, cho_solve
 from jkernels.arrays import Array, PyTree, ceil_div, is_eager, length
 from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.prepared import Prepared, prepare, sample_of
+from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
 from jkernels.pacing import band, calls_for, compiled_unless_long, loop
 from jkernels.shards import evenly, everywhere, gather, over_shards
 from jkernels.solvers.least_squares import Options, Ridge, Solved, as_solved
 from jkernels.solvers.linear import cholesky, inverse_factor
+from jkernels.wide import summed
 
 
 class _Features(NamedTuple):
@@ -38,28 +39,28 @@ def _work(problem: Ridge, *_: Any) -> int:
 @compiled_unless_long(_work)
 def on_centers(problem: Ridge, right: Array | None, options: Options) -> Solved:
     """Sum over bands of rows, holding only matrices of the centres' size."""
-    rows, features, zeros = _begin(problem, options)
+    features, zeros = _begin(problem, options)
+    rows = *evenly((problem.X, problem.targets)), evenly(problem.weights, 0)
     calls = calls_for(_work(problem)) if is_eager(problem) else 1
     add_up = lambda _, rows, features, zeros: loop(calls, _add_share, zeros, rows, features, calls, options)
     return _conclude(problem, right, features, *over_shards(add_up, rows, features, zeros), options)
 
 
 @functools.partial(jax.jit, static_argnames="options")
-def _begin(problem: Ridge, options: Options) -> tuple[PyTree, _Features, PyTree]:
+def _begin(problem: Ridge, options: Options) -> tuple[_Features, PyTree]:
     centers = problem.prepare(gather(problem.X, problem.centers), options.memory)
     K = everywhere(lambda kernel, rows: matrix(kernel, rows, rows, options.memory), problem.kernel, centers)
     # Close centres make K singular to its rounding. A larger shift steadies the derivative, but would bias
     # a kernel whose values span many decades.
     share = max(4 * options.eps * len(K) ** 0.5, 1e-12 if problem.kernel.is_bounded else 0)
     basis = block_diag(inverse_factor(K, share * jnp.diagonal(K).max() + 1e-300).T, jnp.ones((1, 1), K.dtype))
-    rows = *evenly((problem.X, problem.targets)), evenly(jnp.sqrt(problem.weights), 0)
     zeros = jnp.zeros_like(basis), jnp.zeros((len(basis), problem.targets.shape[1]), K.dtype)
-    return rows, _Features(problem.kernel, centers, sample_of(problem.X), basis), zeros
+    return _Features(problem.kernel, centers, summed(reference_for(problem.X, options.memory)), basis), zeros
 
 
 def _weighted_band(rows: PyTree, number: Array, count: int) -> PyTree:
-    (X, targets, scales), _, new = band(rows, number, count)
-    return X, targets, jnp.where(new, scales, 0)
+    (X, targets, weights), _, new = band(rows, number, count)
+    return X, targets, jnp.where(new, weights, 0)
 
 
 @functools.partial(jax.jit, static_argnames=("count", "options"))
@@ -71,7 +72,8 @@ def _add_share(
     bands = ceil_div(length(rows), max(min(memory // (32 * len(basis)), 2048 if on_cpu() else 65536), 1))
 
     def add_band(number: Array, sums: PyTree) -> PyTree:
-        X, targets, scales = _weighted_band(rows, number, bands)
+        X, targets, weights = summed(_weighted_band(rows, number, bands))
+        scales = jnp.sqrt(weights)
         K = matrix(kernel, prepare(kernel, X, reference, basis.dtype, memory), centers, memory)
         values = matmul(
             scales[:, None] * jnp.pad(K, ((0, 0), (0, 1)), constant_values=float(options.intercept)), basis

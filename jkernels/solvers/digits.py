@@ -13,7 +13,7 @@ from jkernels.kernels.base import Kernel
 from jkernels.kernels.examples import Examples
 from jkernels.kernels.rounding import is_blurred
 from jkernels.matrices.distances import rounding, tolerance
-from jkernels.matrices.prepared import Prepared, prepare, sample_of
+from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.sparsity import compress
 from jkernels.solvers.columns import Gram
 from jkernels.solvers.driver import solve_stack
@@ -41,8 +41,9 @@ class Run(NamedTuple):
 def gram_of(kernel: Kernel, X: Array, tasks: Task, memory: int) -> Gram:
     X = pad(X, bucket(len(X)))
     compressed = compress(X) if tasks.subset is None and len(X) > LARGE else None
-    reference = sample_of(X) if compressed is None else None
-    return Gram(kernel, prepare(kernel, X, reference, tasks.dual.lo.dtype, memory), compressed)
+    return Gram(
+        kernel, prepare(kernel, X, X if compressed is None else None, tasks.dual.lo.dtype, memory), compressed
+    )
 
 
 def in_enough_digits(examples: Examples, gram: Gram, tasks: Task, run: Run, tol: Array) -> Outcome:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import is_eager, length, split, take, to_device, to_host
+from jkernels.arrays import is_eager, length, size_in_bytes, split, take, to_device, to_host
 from jkernels.matrices.cache import ColumnCache, empty_cache
 from jkernels.matrices.prepared import Prepared
 from jkernels.pacing import next_amount
@@ -96,7 +96,9 @@ def _part_finder(shared: Shared, tasks: Task, plan: Plan) -> Callable[[Task], Sh
     data, (classes, members) = shared.gram.data, tasks.subset
     rows_of = dict(zip(classes.ravel().tolist(), members.reshape(classes.size, -1), strict=True))
 
-    @functools.lru_cache(max(2 * length(data) // members.shape[-1], 2))
+    each = size_in_bytes(data) // length(data) * members.shape[-1]
+
+    @functools.lru_cache(max(min(2 * size_in_bytes(data), plan.memory // 2) // each, 2))
     def part(label: int) -> Prepared:
         return jax.jit(take)(data, rows_of[label])
 

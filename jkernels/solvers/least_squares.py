@@ -14,16 +14,17 @@ from jax.scipy.linalg import cho_solve
 
 from jkernels.arrays import Array
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.prepared import Prepared, prepare
+from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
 from jkernels.solvers.linear import cholesky
 from jkernels.sparse import stored_values
+from jkernels.wide import in_type, rounded
 
 
 class Ridge(NamedTuple):
     kernel: Kernel
-    X: Array
+    X: Array  # in float64 work, still as it came: whoever prepares some rows widens them
     targets: Array  # shape (rows, targets)
     weights: Array
     alpha: Array
@@ -36,11 +37,12 @@ class Ridge(NamedTuple):
         return self.targets.dtype
 
     def prepare(self, rows: Array, memory: int) -> Prepared:
-        return prepare(self.kernel, rows, self.X, self.dtype, memory)
+        rows, reference = in_type(self.dtype, (rows, reference_for(self.X, memory)))
+        return prepare(self.kernel, rows, reference, self.dtype, memory)
 
     def work_of_an_entry(self) -> int:
         """In multiply-adds, of which a kernel's formula takes the time of about 64."""
-        return math.prod(stored_values(self.X).shape[1:]) + 64
+        return math.prod(stored_values(rounded(self.X)).shape[1:]) + 64
 
 
 class Options(NamedTuple):

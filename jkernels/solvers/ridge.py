@@ -94,7 +94,8 @@ def _attempt(problem: Ridge, valid: Array, method: Method, options: Options) -> 
         return _judge(problem, solved, valid, dtype, 0.0 if method.solve is by_eigenvalues else eps)
 
     if method.wide:
-        return in_float64(solve, problem, valid)
+        with_rows = lambda problem, valid, X: solve(problem._replace(X=X), valid)
+        return in_float64(with_rows, problem._replace(X=None), valid, keeping=(problem.X,))
     problem = rounded(problem)
     return solve(problem, valid) if is_eager(problem, valid) else solve(*lax.stop_gradient((problem, valid)))
 

@@ -29,7 +29,7 @@ from jkernels.solvers.merging import find_merge
 from jkernels.solvers.problem import Dual
 from jkernels.solvers.report import FitInfo, Status, combined, warn_unconverged
 from jkernels.solvers.rounds import Outcome, Task
-from jkernels.wide import holds_wide, rounded
+from jkernels.wide import holds_wide, rounded, summed
 
 
 class DualSolution(NamedTuple):
@@ -58,7 +58,7 @@ def solve_one(
         count > LARGE
         and on_cpu()
         and is_eager(examples, dual, start, settings)
-        and (merge := find_merge(X, dual))
+        and (merge := find_merge(summed(X) if examples.is_wide else X, dual))
     ):
         fewer = examples._replace(sets=[X[merge.leaders]], given=[examples.given[0][merge.leaders]])
         solution = _solve_padded(
