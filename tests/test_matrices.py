@@ -8,6 +8,7 @@ from reference import close, gaussian, normal, slope, working_bytes
 from scipy.spatial.distance import cdist
 
 import jkernels as jk
+from jkernels.matrices import prepared
 
 X, Z, V = normal(301, 5), normal(203, 5, seed=1), normal(203, 2, seed=2)
 SMALL = 2**16
@@ -90,8 +91,9 @@ def test_bad_input_is_named(call, cause):
         call(jk.rbf(1))
 
 
-def test_rows_too_large_to_copy_give_the_same_products():
+def test_rows_too_large_to_copy_give_the_same_products(monkeypatch):
     """They go uncentred, in tiles that divide them."""
+    monkeypatch.setattr(prepared, "_MOST_CENTRED_BYTES", 2**26)
     Z, V = np.tile(normal(9, 2048) + 3, (1000, 1)), normal(9000, seed=1)
     found = jk.gram_matvec(jk.rbf(1 / 2048), Z[:3], Z, V, memory=2**20)
     close(found, gaussian(1 / 2048, Z[:3], Z[:9]) @ np.float64(V).reshape(1000, 9).sum(0), 1e-4)

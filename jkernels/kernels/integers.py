@@ -69,23 +69,17 @@ def _perform(dtype: Any, step: JaxprEqn, operands: list[Any]) -> list[Any]:
     if grows:
         return [_Long(results[0], in_floats(_estimate)[0], _all(each.congruent for each in long))]
     sound = _all(_is_exact(each).all() for each in long)
-    # An operation that floats cannot stand in for gives NaN.
-    estimates = (
-        in_floats(_true)
-        if name in TYPE_BLIND
-        else [jnp.where(sound, own.astype(dtype), jnp.nan) for own in results]
-    )
-    return [_either(sound, *pair) for pair in zip(results, estimates, strict=True)]
+    if name not in TYPE_BLIND:  # floats cannot stand in for it, so it gives NaN
+        return [_either(sound, own, jnp.where(sound, own.astype(dtype), jnp.nan)) for own in results]
+    return [_either(sound, *pair) for pair in zip(results, in_floats(_true), strict=True)]
 
 
 def _either(sound: Array, result: Array, estimate: Array) -> Any:
     if _is_signed(result):
         return _Long(result, estimate, sound)
-    return (
-        jnp.where(sound, result, estimate.astype(result.dtype))
-        if is_float(result) or estimate.dtype == bool
-        else result
-    )
+    if is_float(result) or estimate.dtype == bool:
+        return jnp.where(sound, result, estimate.astype(result.dtype))
+    return result  # a narrow or unsigned integer, whose wrapping is meant
 
 
 def _select(dtype: Any, index: Array, cases: tuple[Any, ...]) -> Any:

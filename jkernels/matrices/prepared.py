@@ -23,6 +23,8 @@ from jkernels.matrices.pairwise import footprint
 from jkernels.shards import gather, on_shards
 from jkernels.sparse import SparseRows
 
+_MOST_CENTRED_BYTES = 2**28
+
 
 class Prepared(NamedTuple):
     """Examples made ready for one kernel. Every leaf has a row for each."""
@@ -44,7 +46,7 @@ class Prepared(NamedTuple):
 def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memory: int) -> Prepared:
     """Sets that meet in a tile must share the `reference` set, on which they are centred, or None."""
     # Without the barrier, XLA would evaluate tiles of constant data, slowly, as it compiles.
-    sample, X = reference_for(reference, memory), to_device(X) if is_eager(X) else lax.optimization_barrier(X)
+    sample, X = reference_for(reference), to_device(X) if is_eager(X) else lax.optimization_barrier(X)
     prepared = _prepare(kernel, X, sample, dtype, memory)
     (_, *first), *others = prepared.notes  # X joins them here, since a compiled call would return a copy
     return prepared._replace(notes=[(X, *first), *others])
@@ -75,12 +77,12 @@ def _prepare(kernel: Kernel, X: Array, sample: Array | None, dtype: Any, memory:
     return on_shards(local, X, kernel, lax.stop_gradient(sample))
 
 
-def reference_for(examples: Array | None, memory: int) -> Array | None:
-    """Enough examples to find their centre, or None if a centred copy would be large beside `memory`.
+def reference_for(examples: Array | None) -> Array | None:
+    """Enough examples to find their centre, or None if a centred copy of them would be too large.
 
-    The reference for a reference is itself.
+    Both sides of a tile must get the same answer, so the budget has no say, and a reference's own is itself.
     """
-    if examples is None or size_in_bytes(examples) > max(memory // 4, 2**26):
+    if examples is None or size_in_bytes(examples) > _MOST_CENTRED_BYTES:
         return None
     step = max(len(examples) // 64, 1)
     if mesh_axes() and namespace(examples) is jnp:

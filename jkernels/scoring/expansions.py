@@ -140,7 +140,7 @@ def _group(
     memory: int,
     compressed: Compressed | None = None,
 ) -> _Grouped:
-    reference = reference_for(points, memory) if compressed is None else None
+    reference = reference_for(points) if compressed is None else None
     prepared = prepare(kernel, points, reference, weights.dtype, memory)
     if members is None:
         return _Grouped(take(prepared, None), weights[None], None, reference, compressed=compressed)

@@ -14,7 +14,7 @@ from jkernels.matrices.budget import DEFAULT_MEMORY
 from jkernels.sklearn.base import moved, parameters
 from jkernels.sklearn.support import SupportClassifier, SupportEstimator
 
-_FAR = 256  # a target from which float32 is coarser than 3e-5
+_FAR = 256  # targets this many deviations from 0 are coarse in float32
 
 
 @parameters
@@ -76,8 +76,9 @@ class _Regressor(RegressorMixin, _Machine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)
-        middle = float(np.median(y[row_weights(sample_weight, len(y)) > 0]))
-        self._offset = middle if abs(middle) > _FAR and float_dtype(y) == np.float32 else 0.0
+        present = y[row_weights(sample_weight, len(y)) > 0].astype(np.float64)
+        far = abs(middle := float(np.median(present))) > _FAR * present.std()
+        self._offset = middle if far and float_dtype(y) == np.float32 else 0.0
         self._fit_support(fit_svr, X, y - self._offset, sample_weight=sample_weight, **self._options())
         if self._offset:
             self.model_ = moved(self.model_, self._offset)

@@ -55,7 +55,7 @@ def _begin(problem: Ridge, options: Options) -> tuple[_Features, PyTree]:
     share = max(4 * options.eps * len(K) ** 0.5, 1e-12 if problem.kernel.is_bounded else 0)
     basis = block_diag(inverse_factor(K, share * jnp.diagonal(K).max() + 1e-300).T, jnp.ones((1, 1), K.dtype))
     zeros = jnp.zeros_like(basis), jnp.zeros((len(basis), problem.targets.shape[1]), K.dtype)
-    return _Features(problem.kernel, centers, summed(reference_for(problem.X, options.memory)), basis), zeros
+    return _Features(problem.kernel, centers, summed(reference_for(problem.X)), basis), zeros
 
 
 def _weighted_band(rows: PyTree, number: Array, count: int) -> PyTree:

@@ -37,7 +37,7 @@ class Ridge(NamedTuple):
         return self.targets.dtype
 
     def prepare(self, rows: Array, memory: int) -> Prepared:
-        rows, reference = in_type(self.dtype, (rows, reference_for(self.X, memory)))
+        rows, reference = in_type(self.dtype, (rows, reference_for(self.X)))
         return prepare(self.kernel, rows, reference, self.dtype, memory)
 
     def work_of_an_entry(self) -> int:
