@@ -11,7 +11,7 @@ import numpy as np
 from jkernels.arrays import Array, is_traced
 from jkernels.kernels.base import Kernel
 from jkernels.labels import StaticClasses, class_values
-from jkernels.records import Record, static
+from jkernels.records import Record, digits_of, static
 from jkernels.solvers.report import FitInfo, Status
 from jkernels.wide import Wide, joined, parted
 
@@ -31,11 +31,11 @@ class Model(Record):
     # The points that count, a row for each class in one-vs-one, padded with −1. None for all of them.
     members: Array | None = None
     # For a fit that needed float64: the weights' further digits. Predictions are then summed in float64.
-    remainders: Array | None = None
+    remainders: Array | None = digits_of("weights")
     calibration: Array | None = None  # a slope and an offset for each pair's log-odds
     feature_names: tuple[str, ...] | None = static(default=None)  # the columns of a data frame
-    point_remainders: Array | None = None  # the further digits of points that float32 would blur
-    intercept_remainders: Array | None = None
+    point_remainders: Array | None = digits_of("points")  # if float32 would blur them
+    intercept_remainders: Array | None = digits_of("intercept")
 
     @property
     def classes(self) -> Array | None:
@@ -107,7 +107,7 @@ class Neighbors(Record):
     valid: Array  # False if traced data was not finite
     n_neighbors: int = static()
     feature_names: tuple[str, ...] | None = static(default=None)
-    point_remainders: Array | None = None
+    point_remainders: Array | None = digits_of("points")
 
     @property
     def classes(self) -> Array:

@@ -12,6 +12,11 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
+def digits_of(name: str) -> Any:
+    """Mark a field as the further digits of another, so that it goes when that one is replaced."""
+    return dataclasses.field(default=None, metadata={"digits_of": name})
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Record:
     """A base class that makes each subclass a frozen dataclass and a pytree."""
@@ -43,4 +48,6 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)
+        fields = dataclasses.fields(self)
+        stale = {field.name: None for field in fields if field.metadata.get("digits_of") in changes}
+        return dataclasses.replace(self, **stale | changes)

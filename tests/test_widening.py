@@ -141,6 +141,14 @@ OWN_LINEAR = {
     "pairwise": lambda x, z: x @ z,
     "dot_product": jk.dot_product(lambda product: jax.nn.relu(product)),
     "warp": jk.warp(jk.linear(), lambda x: jnp.abs(x)),
+    "loops": lambda x, z: jax.lax.while_loop(
+        lambda state: state[0] < 1,
+        lambda state: (1, jax.lax.fori_loop(0, len(x), lambda i, total: total + x[i] * z[i], state[1])),
+        (0, 0.0),
+    )[1],
+    "cond and scatter": lambda x, z: jax.lax.cond(
+        x[0] > 0, lambda: jnp.zeros(1).at[np.zeros(len(x), int)].add(x * z)[0], lambda: 0.0
+    ),
 }
 
 
@@ -152,19 +160,57 @@ def test_your_own_kernel_on_raw_features(k):
     close(jk.decision_function(jk.fit_svm(k, rows, [-1, 1]), rows), [-1, 1], 1e-3)
 
 
+def unwidenable(x):
+    return jnp.copysign(x, x)  # which works on the bits
+
+
 def test_a_function_that_cannot_widen_fails_clearly():
-    looped = lambda x, z: jax.lax.fori_loop(0, 2, lambda i, total: total + x[i] * z[i], 0.0)
+    product, rows, y = jk.warp(jk.linear(), unwidenable), [[1.0, 20000], [3, 20000]], [-1, 1]
     with pytest.raises(ValueError, match="too large for their precision"):
-        jk.fit_svm(looped, [[1.0, 20000], [3, 20000]], [-1, 1])
-    looped = jk.warp(jk.rbf(1), lambda x: jax.lax.fori_loop(0, 2, lambda _, x: -x, x))
+        jk.fit_svm(product, rows, y)
+    k = jk.warp(jk.rbf(1), unwidenable)
     with pytest.raises(ValueError, match=r"cannot tell them apart.*64-bit mode"):
-        jk.gram(looped, far_apart(1)[0])
-    assert np.isnan(jax.jit(lambda k: jk.gram(k, far_apart(1)[0]))(looped)).all()
+        jk.gram(k, far_apart(1)[0])
+    assert np.isnan(jax.jit(lambda k: jk.gram(k, far_apart(1)[0]))(k)).all()
+
+
+@pytest.mark.parametrize("fit", [jk.fit_perceptron, functools.partial(jk.fit_neighbors, n_neighbors=1)])
+def test_learners_refuse_values_that_float32_cannot_tell_apart(fit):
+    labels = lambda X: jk.predict(fit(lambda x, z: unwidenable(x) @ z, X, [-1, 1]), X)
+    near, far = (np.array([[-1, offset], [1, offset]], np.float32) for offset in (2, 20000))
+    assert labels(near).tolist() == [-1, 1]
+    with pytest.raises(ValueError, match=r"differ too little.*scale the features"):
+        labels(far)
+    assert (jax.jit(labels)(far) == np.iinfo(np.int32).min).all()
+
+
+def test_a_derivative_through_a_widened_loop():
+    (X, tame), term = far_apart(2), lambda gamma, total, gap: (total + gamma * gap**2, None)
+    k = lambda gamma: lambda x, z: jnp.exp(-jax.lax.scan(functools.partial(term, gamma), 0.0, x - z)[0])
+    exact = lambda gamma: gaussian(gamma, tame).sum()
+    found = jax.jit(jax.value_and_grad(lambda gamma: jk.gram(k(gamma), X).sum()))(0.03)
+    close(found, [exact(0.03), slope(exact, 0.03, 1e-7)])
 
 
 def test_a_function_whose_own_numbers_need_float64_fails_clearly():
+    wave = lambda x, z: jnp.cos(2 * np.pi * (x - z)).sum()
     with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
-        jk.gram(lambda x, z: jnp.cos(2 * np.pi * (x - z)).sum(), points(0.25, 1.7e9 + 0.125))
+        jk.gram(wave, points(0.25, 1.7e9 + 0.125))
+    with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
+        jk.predict(jk.expansion(wave, points(0.25), [1]), points(1.7e9 + 0.125))
+
+
+def test_a_wide_model_keeps_the_closure_that_it_had():
+    width = [0.3]
+    model = jk.expansion(lambda x, z: jnp.cos(width[0] * (x - z)).sum(), points(0), [1])
+    width[0] = 0.7
+    close(jk.predict(model, points(100.5)), [np.cos(0.3 * 100.5)])
+
+
+def test_new_weights_lose_the_digits_of_the_old():
+    model = jk.expansion(jk.linear(), points(1e4), [0.1])
+    assert model.remainders is not None
+    assert jk.predict(model.replace(weights=0 * model.weights), points(1e4)) == 0
 
 
 def test_centers_on_raw_features():

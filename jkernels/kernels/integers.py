@@ -14,14 +14,14 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jkernels.arrays import Array, is_float
-from jkernels.kernels.programs import CALLS, TYPE_BLIND, bind, callee, rerun
+from jkernels.kernels.loops import LOOPS, rerun_loop
+from jkernels.kernels.magnitudes import GROWING, is_signed, stays_in_range
+from jkernels.kernels.programs import CALLS, bind, callee, is_type_blind, rerun
 
-# These can leave the range, but stay right modulo its size.
-_GROWING = {"add", "sub", "neg", "mul", "dot_general", "integer_pow", "square"}
-_GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod"}
 _HASHING = {"rem", "eq", "ne", "and", "or", "xor", "not", "shift_left", "shift_right_arithmetic"}
 _HASHING |= {"shift_right_logical", "bitcast_convert_type"}
-_DATA_OPERANDS = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}  # the rest are indices
+_INDICES = {"gather": slice(1, 2), "scatter": slice(1, 2), "dynamic_slice": slice(1, None)}  # among operands
+_INDICES |= {"dynamic_update_slice": slice(2, None)}
 
 
 class _Long(NamedTuple):
@@ -29,7 +29,9 @@ class _Long(NamedTuple):
 
     wrapped: Array
     estimate: Array | None  # None for a count of booleans, which is always in range
-    congruent: Array = np.True_  # False once any other operation has read a value that was out of range
+    # False once any other operation has read a value that was out of range. None if the estimate is the
+    # true value, so that a loop carries less.
+    congruent: Array | None = np.True_
 
 
 def without_wrapping(closed: ClosedJaxpr, dtype: Any, integer_result: bool) -> ClosedJaxpr:
@@ -39,7 +41,7 @@ def without_wrapping(closed: ClosedJaxpr, dtype: Any, integer_result: bool) -> C
         (result,) = _run(dtype, closed, list(arguments))
         return _true(result, dtype) if _may_wrap(result) and not integer_result else _wrapped(result)
 
-    return jax.make_jaxpr(run)(*closed.in_avals)
+    return closed if stays_in_range(closed) else jax.make_jaxpr(run)(*closed.in_avals)
 
 
 def _run(dtype: Any, closed: ClosedJaxpr, operands: list[Any]) -> list[Any]:
@@ -48,35 +50,50 @@ def _run(dtype: Any, closed: ClosedJaxpr, operands: list[Any]) -> list[Any]:
 
 def _perform(dtype: Any, step: JaxprEqn, operands: list[Any]) -> list[Any]:
     name = step.primitive.name
-    if name in CALLS and any(_is_signed(variable.aval) for variable in step.invars):
+    if name in CALLS and any(is_signed(variable.aval) for variable in step.invars):
         return _run(dtype, callee(step), operands)
     if name == "cond":  # `vmap` would run every branch anyway
         branches = (_run(dtype, branch, operands[1:]) for branch in step.params["branches"])
         return [_select(dtype, _wrapped(operands[0]), cases) for cases in zip(*branches, strict=True)]
-    results, data = bind(step, list(map(_wrapped, operands))), operands[: _DATA_OPERANDS.get(name)]
-    long = list(filter(_may_wrap, data))
-    if name in ("convert_element_type", "reduce_sum") and _is_signed(results[0]) and _is_count(operands[0]):
+    if name in LOOPS:
+        return rerun_loop(step, operands, functools.partial(_run, dtype), functools.partial(_carried, dtype))
+    results, places = bind(step, list(map(_wrapped, operands))), range(len(operands))
+    indices = places[_INDICES.get(name.partition("-")[0], slice(0))]
+    data = {place: operands[place] for place in places if place not in indices}
+    long = list(filter(_may_wrap, data.values()))
+    if name in ("convert_element_type", "reduce_sum") and is_signed(results[0]) and _is_count(operands[0]):
         return [_Long(results[0], None)]
-    grows = name in _GROWING and _is_signed(results[0])
+    grows = name in GROWING and is_signed(results[0])
     if name in _HASHING or not (long or grows):
         return results
 
     def in_floats(read: Any) -> list[Array]:
-        floats = [read(each, dtype) if _is_signed(_wrapped(each)) else each for each in data]
-        types = {_wrapped(each).dtype: np.dtype(dtype) for each in data if _is_signed(_wrapped(each))}
-        return bind(step, floats + list(map(_wrapped, operands[len(data) :])), types)
+        signed = {place: each for place, each in data.items() if is_signed(_wrapped(each))}
+        floats = [
+            read(each, dtype) if place in signed else _wrapped(each) for place, each in enumerate(operands)
+        ]
+        return bind(step, floats, {_wrapped(each).dtype: np.dtype(dtype) for each in signed.values()})
 
     if grows:
-        return [_Long(results[0], in_floats(_estimate)[0], _all(each.congruent for each in long))]
-    sound = _all(_is_exact(each).all() for each in long)
-    if name not in TYPE_BLIND:  # floats cannot stand in for it, so it gives NaN
-        return [_either(sound, own, jnp.where(sound, own.astype(dtype), jnp.nan)) for own in results]
-    return [_either(sound, *pair) for pair in zip(results, in_floats(_true), strict=True)]
+        return [_Long(results[0], in_floats(_estimate)[0], _all(map(_is_congruent, long)))]
+    sound = _all(map(_is_exact, long))
+    if is_type_blind(step):
+        estimates = in_floats(_true)
+    else:  # floats cannot stand in for it, so it gives NaN
+        estimates = [jnp.where(sound, own.astype(dtype), jnp.nan) for own in results]
+    return [_either(dtype, sound, *pair) for pair in zip(results, estimates, strict=True)]
 
 
-def _either(sound: Array, result: Array, estimate: Array) -> Any:
-    if _is_signed(result):
-        return _Long(result, estimate, sound)
+def _carried(dtype: Any, value: Any) -> Any:
+    """In a loop, any signed integer may come to wrap."""
+    if not is_signed(wrapped := _wrapped(value)):
+        return value
+    return _Long(wrapped, _true(value, dtype), None)
+
+
+def _either(dtype: Any, sound: Array, result: Array, estimate: Array) -> Any:
+    if is_signed(result):
+        return _Long(result, estimate.astype(dtype), sound)
     if is_float(result) or estimate.dtype == bool:
         return jnp.where(sound, result, estimate.astype(result.dtype))
     return result  # a narrow or unsigned integer, whose wrapping is meant
@@ -86,16 +103,12 @@ def _select(dtype: Any, index: Array, cases: tuple[Any, ...]) -> Any:
     chosen = jax.lax.select_n(index, *map(_wrapped, cases))
     if not any(map(_may_wrap, cases)):
         return chosen
-    exact = _all(_is_exact(case).all() for case in cases if _may_wrap(case))
+    exact = _all(_is_exact(case) for case in cases if _may_wrap(case))
     return _Long(chosen, jax.lax.select_n(index, *(_true(case, dtype) for case in cases)), exact)
 
 
 def _all(flags: Any) -> Array:
-    return functools.reduce(operator.and_, flags, np.True_)
-
-
-def _is_signed(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.signedinteger) and array.dtype.itemsize >= 4
+    return functools.reduce(operator.and_, (flag.all() for flag in flags), np.True_)
 
 
 def _may_wrap(value: Any) -> bool:
@@ -114,11 +127,18 @@ def _estimate(value: Any, dtype: Any) -> Array:
     return value.estimate if _may_wrap(value) else _wrapped(value).astype(dtype)
 
 
+def _is_congruent(value: Any) -> Array:
+    return _is_exact(value) if value.congruent is None else value.congruent
+
+
 def _is_exact(value: Any) -> Array:
     """Where the wrapped value is the true one, which it can be even if the estimate has cancelled."""
+    if value.congruent is None:
+        return value.wrapped.astype(value.estimate.dtype) == value.estimate
     return value.congruent & (abs(value.estimate) < 0.99 * jnp.iinfo(value.wrapped.dtype).max)
 
 
 def _true(value: Any, dtype: Any) -> Array:
-    exact = _wrapped(value).astype(dtype)
-    return jnp.where(_is_exact(value), exact, value.estimate) if _may_wrap(value) else exact
+    if not _may_wrap(value) or value.congruent is None:
+        return _estimate(value, dtype)
+    return jnp.where(_is_exact(value), value.wrapped.astype(dtype), value.estimate)

@@ -11,7 +11,7 @@ from jkernels.checks import as_numbers, parameter, require_finite, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, weighted_sum
 from jkernels.kernels.stationary import RBF, read_gamma
-from jkernels.records import static
+from jkernels.records import digits_of, static
 
 _LARGE = 256  # an entry from which a stored matrix keeps its further digits, at twice the memory
 
@@ -113,7 +113,7 @@ def chi2(gamma: Any) -> Kernel:
 class Precomputed(Kernel):
     name = "precomputed"
     K: Array
-    remainder: Array | None = None
+    remainder: Array | None = digits_of("K")
 
     @property
     def has_fixed_precision(self) -> bool:

@@ -93,15 +93,18 @@ def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> E
     if kernel.keeps_integers and is_float(points) and not is_float(X):
         X = X.astype(float)
     examples = _rounded(kernel, [X], origin)
-    if isinstance(points, Wide):
-        return examples.widened()
     if isinstance(X, np.ndarray):
         rows = X if is_traced(examples.sets) else examples.sets[0]
         if not len(X) or max(-float(rows.min()), float(rows.max())) < _FAR:
-            return examples
-        if is_float(X) and not is_traced(origin) and to_host(origin).any():  # the shift itself may round
-            examples = examples._replace(given=[X.astype(np.float64)])
-    return in_enough_digits(examples, rounding.SLACK_OF_VALUES)
+            return examples.widened() if isinstance(points, Wide) else examples
+    if isinstance(points, Wide):
+        examples = examples.widened()
+    else:
+        shifts = isinstance(X, np.ndarray) and is_float(X) and not is_traced(origin) and to_host(origin).any()
+        given = [X.astype(np.float64) if shifts else X]  # the shift itself may round
+        examples = in_enough_digits(examples._replace(given=given), rounding.SLACK_OF_VALUES)
+    require_float32_constants(kernel, examples)
+    return examples
 
 
 def _origin(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Array:

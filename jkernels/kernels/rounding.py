@@ -87,8 +87,8 @@ def is_blurred(sets: list[Array | Wide]) -> Array:
 def needs_float64_constants(given: Kernel, bound: Kernel, sets: list[np.ndarray]) -> bool:
     """Whether a user's function changes with its numbers in float32, as a period does far from 0."""
     nodes = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, Function))
-    untraced = [node.code.jaxpr is None for node in nodes if isinstance(node, Function)]
-    if not untraced or not all(untraced) or is_traced(bound):
+    codes = [node.code for node in nodes if isinstance(node, Function)]
+    if not codes or not all(code.source for code in codes) or is_traced(bound):
         return False
     sizes = farthest(sets)
     with jax.core.eval_context(), jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
@@ -96,8 +96,16 @@ def needs_float64_constants(given: Kernel, bound: Kernel, sets: list[np.ndarray]
             fine = given.bind(jax.ShapeDtypeStruct(sizes.shape, np.float64), np.dtype(np.float64))
         except TypeError:  # it insists on float32
             return False
+        if any(code.jaxpr for code in codes) and not _has_the_numbers_of(fine, bound):
+            return False  # its closure has changed since the fit
         right, coarse = to_host([_across(kernel, sizes) for kernel in (fine, bound)])
     return bool(abs(right - coarse).max() > RUINOUS * abs(right).max())
+
+
+def _has_the_numbers_of(kernel: Kernel, other: Kernel) -> bool:
+    ours, theirs = (to_host(jax.tree.leaves(each)) for each in (kernel, other))
+    same_shapes = list(map(np.shape, ours)) == list(map(np.shape, theirs))
+    return same_shapes and all(map(functools.partial(np.allclose, rtol=1e-6, atol=0), ours, theirs))
 
 
 @jax.jit

@@ -12,7 +12,7 @@ from jkernels.arrays import Array, vanishing_root
 from jkernels.checks import NON_NEGATIVE, POSITIVE, one_of, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, per_feature, weighted_sum
-from jkernels.records import static
+from jkernels.records import digits_of, static
 
 
 class Stationary(Kernel):
@@ -160,7 +160,7 @@ class Periodic(Stationary):
     name, positive = "periodic", ("period", "lengthscale")
     period: Array
     lengthscale: Array
-    remainder: Array | None = None  # of the period, which a million turns would make a shift of phase
+    remainder: Array | None = digits_of("period")  # which a million turns would make a shift of phase
 
     def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
         if isinstance(self.period, float | np.ndarray) and np.result_type(self.period) == np.float64:

@@ -3,21 +3,25 @@
 Tracing the function again would read its closure as it is then, not as it was when the model was fitted.
 """
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jkernels.arrays import Array
 from jkernels.derivatives import with_derivative_of
-from jkernels.kernels.programs import CALLS, TYPE_BLIND, all_steps, bind, callee, rerun
+from jkernels.kernels.loops import LOOPS, rerun_loop
+from jkernels.kernels.programs import CALLS, all_steps, bind, callee, is_type_blind, rerun
 
 _WIDER = {np.dtype(np.float32): np.dtype(np.float64)}
 
 
 def can_widen(jaxpr: Jaxpr) -> bool:
-    return {step.primitive.name for step in all_steps(jaxpr.eqns)} <= CALLS | TYPE_BLIND
+    nesting = CALLS | LOOPS | {"cond"}
+    return all(step.primitive.name in nesting or is_type_blind(step) for step in all_steps(jaxpr.eqns))
 
 
 def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
@@ -25,11 +29,20 @@ def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
     return _widened(rerun(jaxpr, list(inputs), _perform), jaxpr.outvars)
 
 
+def _run(closed: ClosedJaxpr, operands: list[Array]) -> list[Array]:
+    return run_widened(closed.jaxpr, *closed.consts, *operands)
+
+
 def _perform(step: Any, operands: list[Array]) -> list[Array]:
     operands = _widened(operands, step.invars)
+    if step.primitive.name in LOOPS:
+        return rerun_loop(step, operands, _run, jnp.asarray)
+    if step.primitive.name == "cond":
+        branches = [functools.partial(_run, branch) for branch in step.params["branches"]]
+        return lax.switch(operands[0], branches, operands[1:])
     if step.primitive.name not in CALLS:
         return bind(step, operands, _WIDER)
-    results = run_widened(callee(step).jaxpr, *callee(step).consts, *operands)
+    results = _run(callee(step), operands)
     if not step.primitive.name.startswith("custom_"):
         return results
 

@@ -9,9 +9,12 @@ from jkernels.arrays import finite_rows, namespace
 from jkernels.checks import whole_number
 from jkernels.kernels.base import Shift
 from jkernels.kernels.conversion import difference, has_more_digits
+from jkernels.kernels.ranking import is_a_distance, ranking
 from jkernels.kernels.rounding import blurs_close_rows
 from jkernels.labels import encode, require_two_classes
+from jkernels.learners.resolution import require_resolved
 from jkernels.learners.training import read_training
+from jkernels.matrices.budget import read_memory
 from jkernels.model import Neighbors, stored
 
 
@@ -31,6 +34,8 @@ def fit_neighbors(
         raise ValueError(f"n_neighbors is {n_neighbors}, but X has only {len(X)} rows. Lower it.")
     labels = encode(y, len(X), classes)
     valid = labels.valid & require_two_classes(labels, training.weights) & finite_rows(X).all()
+    if not is_a_distance(ranking(kernel)):
+        valid &= require_resolved(examples, read_memory(memory))
     return jax.device_put(
         Neighbors(
             kernel,

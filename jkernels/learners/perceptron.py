@@ -16,6 +16,7 @@ from jkernels.kernels.base import Shift
 from jkernels.kernels.custom import as_kernel
 from jkernels.kernels.reading import convert_queries, read_rows
 from jkernels.labels import Labels, class_totals, encode, require_two_classes
+from jkernels.learners.resolution import require_resolved
 from jkernels.learners.training import Training, read_training, sparse_model
 from jkernels.matrices.budget import read_memory
 from jkernels.matrices.gram import undefined
@@ -56,11 +57,13 @@ def fit_perceptron(
         init: A classifier to continue from, with the same kernel and classes. X holds new rows; the old
             points stay, with `support` −1.
     """
+    memory, max_epochs = read_memory(memory), iteration_cap("max_epochs", max_epochs)
     training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
     training, eta = training.number("eta", eta)
     if init is None:
         labels = encode(y, training.rows, classes)
-        training = training._replace(valid=training.valid & require_two_classes(labels, training.weights))
+        valid = require_two_classes(labels, training.weights) & require_resolved(training.examples, memory)
+        training = training._replace(valid=training.valid & valid)
         offsets = _head_starts(labels, training.weights)
         decisions = namespace(offsets).broadcast_to(offsets, (training.rows, offsets.size))
     else:
@@ -82,7 +85,6 @@ def fit_perceptron(
 
     training = training._replace(examples=training.examples.widened_if_unbounded())
     kernel, (X,), origin, _ = training.examples
-    memory, max_epochs = read_memory(memory), iteration_cap("max_epochs", max_epochs)
     size = bucket(len(X))
     codes, rates, decisions = pad((labels.codes, eta * training.weights, decisions), size, 0)
     homogeneous, limits = np.float32(fit_intercept), (np.int32(max_epochs), np.int32(len(X)))
