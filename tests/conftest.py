@@ -1,25 +1,19 @@
 import contextlib
 import logging
 import os
-import tempfile
 
 import jax
 import pytest
 
 from jkernels import housekeeping
 
-# Compiling takes most of the suite's time, and these halve it. Tests in other processes go without.
+# Compiling takes most of the suite's time, so it is kept light. Tests in other processes go without these.
 os.environ.setdefault(
     "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_new_fusion_emitters",
 )
 jax.config.update("jax_num_cpu_devices", 4)
-
-# The workers compile much the same programs, so they share them for the length of a run.
-if "PYTEST_XDIST_WORKER" not in os.environ:
-    _programs = tempfile.TemporaryDirectory()
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _programs.name)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 @pytest.fixture(autouse=True)
