@@ -48,6 +48,7 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
+        changed = {name for name, value in changes.items() if value is not getattr(self, name, None)}
         fields = dataclasses.fields(self)
-        stale = {field.name: None for field in fields if field.metadata.get("digits_of") in changes}
+        stale = {field.name: None for field in fields if field.metadata.get("digits_of") in changed}
         return dataclasses.replace(self, **stale | changes)

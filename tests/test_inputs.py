@@ -155,3 +155,13 @@ def test_an_expansion_remembers_its_columns():
     np.testing.assert_array_equal(jk.predict(f, FRAME[list("dcba")]), jk.predict(f, X))
     with pytest.raises(ValueError, match="different columns"):
         jk.inner_product(f, g)
+
+
+@pytest.mark.parametrize("make", [jk.precomputed, lambda K: jk.kernel(lambda i, j, K: K[i[0], j[0]], K=K)])
+def test_a_model_does_not_change_with_the_array_that_its_kernel_came_from(make):
+    memory = np.zeros(32, np.float32)
+    K = memory[-memory.ctypes.data % 64 // 4 :][:4].reshape(2, 2)  # aligned, so that JAX could share it
+    K[:], rows = np.eye(2), [[0], [1]]
+    model = jk.fit_svm(make(K), rows, [0, 1], C=10)
+    K *= 3
+    np.testing.assert_allclose(jk.decision_function(model, rows), [-1, 1], atol=1e-3)

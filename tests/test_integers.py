@@ -18,6 +18,7 @@ FORMULAS = {
     "past 64 bits": lambda xp, x, z: (x * z).sum() ** 3,
     "exact though it cancels": lambda xp, x, z: x @ x - 2 * (x @ z) + z @ z,
     "compared": lambda xp, x, z: xp.where(((x - z) ** 2).sum() < 10, 1.0, 0.0),
+    "guarded at 0": lambda xp, x, z: xp.where((((x - z) * 2**16) ** 2).sum() == 0, 1.0, 0.0),
     "capped": lambda xp, x, z: xp.minimum(abs(x * z), 100).sum(),
     "weighted": lambda xp, x, z: (x * z) @ xp.array([0.5, 0.25]),
     "rearranged": lambda xp, x, z: xp.sort(xp.concatenate([x * z, xp.stack([x[0] ** 2, z[1]])]))[
@@ -54,6 +55,36 @@ def test_sums_and_products(formula, run):
 )
 def test_products_within_calls_and_loops(f):
     close(jk.gram(f, abs(X)), abs(X) @ abs(X).T)
+
+
+def test_sums_that_cancel_after_a_loop_or_a_branch():
+    def squared_distance(x, z):
+        add = lambda i, sums: sums + jnp.stack([x[i] * x[i], x[i] * z[i], z[i] * z[i]])
+        xx, xz, zz = jax.lax.fori_loop(0, 2, add, jnp.zeros(3, int))
+        return xx + zz + jax.lax.cond(x[0] > 0, lambda: -2 * xz, lambda: 0)
+
+    close(jk.gram(squared_distance, X[1:3]), [[0, 1], [1, 0]])
+
+
+@jax.custom_jvp
+def root_of_product(scale, count):
+    return jnp.sqrt(scale * count.astype(float))
+
+
+root_of_product.defjvps(lambda tangent, root, scale, count: tangent * root / scale / 2, None)
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        root_of_product,
+        lambda scale, n: jax.lax.cond(n > 0, lambda: jnp.sqrt(scale * n.astype(float)), lambda: 0.0),
+    ],
+    ids=["custom rule", "cond"],
+)
+def test_a_guarded_root_keeps_its_derivative(root):
+    k = lambda scale: lambda x, z: jnp.exp(-root(scale, ((x - z) ** 2).sum()))
+    close(jax.grad(lambda scale: jk.gram(k(scale), [[0], [1]]).sum())(1.0), -np.exp(-1))
 
 
 def test_counting_common_subsequences():

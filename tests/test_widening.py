@@ -122,6 +122,8 @@ def test_an_estimator_keeps_the_digits_of_far_targets():
     close(svr.predict(points(0, 1)) - 1.7e9, [0.1, 0.9], 1e-3)
     close(svr.intercept_ - 1.7e9, [0.5], 1e-3)
     close(jk.predict(svr.model_, points(0)), [1.7e9])
+    X, y = normal(20, 2), np.append(-1e6, normal(19, seed=1)).astype(float)
+    close(svr.fit(X, y + 1e6).predict(X) - 1e6, svr.fit(X, y).predict(X), 2e-3)  # whatever an outlier does
 
 
 @pytest.mark.parametrize(
@@ -182,6 +184,8 @@ def test_learners_refuse_values_that_float32_cannot_tell_apart(fit):
     with pytest.raises(ValueError, match=r"differ too little.*scale the features"):
         labels(far)
     assert (jax.jit(labels)(far) == np.iinfo(np.int32).min).all()
+    with pytest.raises(ValueError, match="differ too little"):  # one distant row hides nothing
+        fit(lambda x, z: unwidenable(x) @ z, np.append([[0, 0]], normal(30, 2) + 3000, 0), np.arange(31) % 2)
 
 
 def test_a_derivative_through_a_widened_loop():
@@ -192,19 +196,37 @@ def test_a_derivative_through_a_widened_loop():
     close(found, [exact(0.03), slope(exact, 0.03, 1e-7)])
 
 
-def test_a_function_whose_own_numbers_need_float64_fails_clearly():
-    wave = lambda x, z: jnp.cos(2 * np.pi * (x - z)).sum()
-    with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
-        jk.gram(wave, points(0.25, 1.7e9 + 0.125))
-    with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
-        jk.predict(jk.expansion(wave, points(0.25), [1]), points(1.7e9 + 0.125))
+def wave(x, z):
+    return jnp.cos(np.pi * (x - z) / 1.3).sum()
+
+
+@pytest.mark.parametrize("k", [wave, jax.jit(wave)], ids=["plain", "jitted"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_function_whose_own_numbers_need_float64_fails_clearly(k, dtype):
+    far, model = points(0.25, 1e6).astype(dtype), jk.expansion(k, points(0.25), [1])
+    for call in (functools.partial(jk.gram, k), functools.partial(jk.predict, model)):
+        with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
+            call(far)
+    assert np.isnan(jax.jit(lambda scale: jk.gram(scale * jk.kernel(k), far))(1.0)).all()
+
+
+def test_a_function_that_cancels_on_exact_float32_rows(run):
+    X = np.float32(points(4096, 4096.5))
+    expanded = lambda gamma: lambda x, z: jnp.exp(-gamma * (x @ x - 2 * x @ z + z @ z))
+    close(run(lambda gamma: jk.gram(expanded(gamma), X), 1.0)[0, 1], 0.778801)
 
 
 def test_a_wide_model_keeps_the_closure_that_it_had():
-    width = [0.3]
-    model = jk.expansion(lambda x, z: jnp.cos(width[0] * (x - z)).sum(), points(0), [1])
-    width[0] = 0.7
-    close(jk.predict(model, points(100.5)), [np.cos(0.3 * 100.5)])
+    degree = [2]
+    model = jk.expansion(lambda x, z: (1 + 0.3 * x @ z) ** degree[0], points(1), [1])
+    degree.clear()
+    close(jk.predict(model, points(100)), [31**2])
+
+
+def test_a_float64_matrix_of_nearly_equal_entries():
+    X, y = normal(30, 2), np.arange(20) % 2
+    model = jk.fit_neighbors(jk.precomputed(gaussian(1e-9, X)), np.arange(20), y, n_neighbors=1)
+    assert (jk.predict(model, np.arange(20, 30)) == y[gaussian(1, X[20:], X[:20]).argmax(1)]).all()
 
 
 def test_new_weights_lose_the_digits_of_the_old():
@@ -304,14 +326,17 @@ def test_coefficients_too_tiny_for_float32_are_refused(fit):
 
 @pytest.mark.parametrize(("fit", "expected"), [(jk.fit_svr, 0.994899), (jk.fit_ridge, 0.589229)])
 def test_targets_of_absent_rows_blur_nothing(fit, expected, run):
-    X, weights = points(0, 1, 3, 2, 2, 2, 2), [2, 1, 1, 0, 0, 0, 0]
+    X, weights = points(0, 1, 3, 2, 2, 2, 2), np.array([2, 1, 1, 0, 0, 0, 0])
     at_2 = lambda y: jk.predict(fit(jk.rbf(1), X, y, sample_weight=weights), points(2))
-    close(run(at_2, np.array([-1.2, 0.9, 1.3, 1e9, 1e9, 1e9, 1e9])), [expected], 1e-3)
+    close(run(at_2, y := np.array([-1.2, 0.9, 1.3, 1e9, 1e9, 1e9, 1e9])), [expected], 1e-3)
+    coef = lambda y: run(lambda weights: fit(jk.rbf(1), X, y, sample_weight=weights).coef, weights)
+    close(coef(np.where(weights, y + 1.7e9, 0)), coef(y), 1e-3)
 
 
 def test_a_cosine_of_vanishing_rows_is_not_taken_for_zero():
     with pytest.raises(ValueError, match="underflow"):
-        jk.gram(jk.normalize(jk.linear()), 1e-25 * np.array([[3, 4], [4, 3]]))
+        jk.gram(jk.normalize(lambda x, z: x @ z), 1e-25 * np.array([[3, 4], [4, 3]]))
+    close(jk.gram(jk.normalize(jk.linear()), 1e-18 * np.array([[3, 4], [4, 3]]))[0, 1], 0.96)
 
 
 def test_a_period_is_the_same_kernel_with_or_without_its_further_digits():

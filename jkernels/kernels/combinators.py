@@ -191,9 +191,9 @@ class Normalize(Combination):
             square = self.kernel.diagonal(example, pair.dtype)
             inverse = jnp.where(square == 0, 0, jnp.where(square == 0, 1, square) ** -0.5)
             # Neither an overflow nor an underflow may pass for 0.
-            lost = (
-                isinstance(self.kernel, Linear) & (square < 1e4 * jnp.finfo(pair.dtype).tiny) & example.any()
-            )
+            tiny = float(jnp.finfo(pair.dtype).tiny)
+            vanishing = (example != 0) & (abs(example.astype(pair.dtype)) < tiny**0.5)
+            lost = vanishing.any() & (square < 1e4 * tiny)
             return jnp.where(jnp.isinf(square) | lost, jnp.nan, inverse)
 
         left, right = pair.each(inverse_length)

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,9 +22,11 @@ from jkernels.kernels.conversion import (
     has_more_digits,
     with_all_digits,
 )
+from jkernels.kernels.functions import functions_in
 from jkernels.wide import Wide, rounded
 
-_REMEDY = 'Use 64-bit mode: jax.config.update("jax_enable_x64", True).'
+FAR = 32  # from where rows are worth asking the kernel about
+_REMEDY = 'Use 64-bit rows, in 64-bit mode: jax.config.update("jax_enable_x64", True).'
 
 
 class Examples(NamedTuple):
@@ -76,7 +79,7 @@ def in_enough_digits(examples: Examples, slack: float) -> Examples:
         examples = _unless_too_long(examples)
     sides = zip(given, sets, strict=True)
     if not (fine := [(own, rows) for own, rows in sides if has_more_digits(own, rows) and len(rows)]):
-        return examples
+        return examples.widened() if _rounds_within(examples, slack) else examples
     if any(namespace(own) is jnp for own, _ in fine):  # their values are unknown
         return examples.widened()
 
@@ -89,21 +92,45 @@ def in_enough_digits(examples: Examples, slack: float) -> Examples:
         if not rounding.blurs_close_rows(exact(), rounding.RUINOUS / 30, np.inf):
             return examples
         cause = f"X has close rows so far from 0 that float32 cannot tell them apart, as {kernel} would."
-        return _refused_if_seen(examples, sizes, np.float32, f"{cause} {_REMEDY}")
+        return _refused_if_seen(examples, rounding.sensitivity(kernel, sizes), f"{cause} {_REMEDY}")
     if is_traced(kernel):
-        shows = rounding.blurs_close_rows(exact(), slack)
+        shows = _rounds_within(examples, slack) or rounding.blurs_close_rows(exact(), slack)
     else:
         shows = float(rounding.sensitivity(kernel, sizes)) > rounding.NOTICEABLE
     return examples.widened() if shows else examples
 
 
-def require_float32_constants(given: Kernel, examples: Examples) -> None:
-    """Widening a user's function gives no more digits to the numbers in it."""
-    if not examples.is_wide or not is_float(examples.sets[0]):
-        return
-    known = [rows for rows in rounded(examples.sets) if isinstance(rows, np.ndarray) and len(rows)]
-    if known and rounding.needs_float64_constants(given, examples.kernel, known):
-        raise ValueError(f"On rows this far apart, the numbers in {given} need more than float32. {_REMEDY}")
+def with_sound_constants(examples: Examples) -> Examples:
+    """Widening a user's function gives no more digits to the numbers in it, such as a period."""
+    if not examples.is_wide or not is_float(examples.sets[0]) or not functions_in(examples.kernel):
+        return examples
+    if (sizes := _known_sizes(examples)).max() < FAR:
+        return examples
+    cause = f"On rows this far apart, the numbers in {examples.kernel} need more than float32."
+    return _refused_if_seen(
+        examples, rounding.sensitivity_to_constants(examples.kernel, sizes), f"{cause} {_REMEDY}"
+    )
+
+
+def _rounds_within(examples: Examples, slack: float) -> bool:
+    """Whether a user's function would blur even exact rows, as by taking a phase of many turns."""
+    kernel = examples.kernel
+    of_examples = kernel.keeps_integers and any(not each.code.of_distance for each in functions_in(kernel))
+    if not of_examples or not examples.can_widen:
+        return False
+    if np.spacing(np.float32((sizes := _known_sizes(examples)).max())) <= slack:
+        return False
+    return is_traced(kernel) or float(rounding.sensitivity(kernel, sizes)) > rounding.NOTICEABLE
+
+
+def _known_sizes(examples: Examples) -> np.ndarray:
+    """A traced origin leaves only the rows as they were given."""
+    sides = (
+        own if is_traced(rows) else rows
+        for own, rows in zip(examples.given, rounded(examples.sets), strict=True)
+    )
+    known = [rows for rows in sides if isinstance(rows, np.ndarray) and len(rows)]
+    return rounding.farthest(known) if known else np.zeros(1)
 
 
 def _may_be_long(kernel: Kernel, integers: Array) -> bool:
@@ -121,19 +148,16 @@ def _unless_too_long(examples: Examples) -> Examples:
         return examples
     return _refused_if_seen(
         examples,
-        sizes,
-        np.float64,
+        rounding.sensitivity(examples.kernel, sizes, np.float64),
         f"X has integers too far apart for float64 to tell close ones apart, as {examples.kernel} would. "
         "Use a coarser unit, or a wider kernel.",
     )
 
 
-def _refused_if_seen(examples: Examples, sizes: np.ndarray, dtype: Any, message: str) -> Examples:
-    seen = rounding.sensitivity(examples.kernel, sizes, dtype)
+def _refused_if_seen(examples: Examples, seen: Array, message: str) -> Examples:
     if is_traced(seen):
-        return examples._replace(
-            sets=[jnp.where(seen > rounding.RUINOUS, jnp.nan, rows) for rows in examples.sets]
-        )
+        void = lambda rows: jnp.where(seen > rounding.RUINOUS, jnp.nan, rows)
+        return examples._replace(sets=jax.tree.map(void, examples.sets))
     if float(seen) > rounding.RUINOUS:
         raise ValueError(message)
     return examples

@@ -69,7 +69,11 @@ class Function(Record):
             if not any(isinstance(leaf, numeric) for leaf in jax.tree.leaves(value))
         }
         code = Code(getattr(source, "__name__", type(source).__name__), source, options)
-        return cls(code, {name: arguments[name] for name in arguments if name not in options})
+        params = {name: arguments[name] for name in arguments if name not in options}
+        # Copies, as JAX may share a NumPy array's memory, and writing to it would change a fitted model.
+        return cls(
+            code, jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, params)
+        )
 
     def trace(
         self, inputs: list[jax.ShapeDtypeStruct], dtype: Any, integer_result: bool = False
@@ -153,16 +157,27 @@ class Function(Record):
             *jax.tree.leaves(self.params),
         )
         if dtype == np.float64 and self.result.dtype == np.float32 and not self.has_fixed_precision:
-            return run_widened(jaxpr, *values)[0]
+            return run_widened(self.widened_literal, jaxpr, *values)[0]
         types = _types((*jaxpr.constvars, *jaxpr.invars))
         typed = [jnp.asarray(value, dtype) for value, (_, dtype) in zip(values, types, strict=True)]
         constants = len(jaxpr.constvars)
         (result,) = jax.core.eval_jaxpr(jaxpr, typed[:constants], *typed[constants:])
         return jnp.asarray(result, self.result.dtype)  # a constant comes back as a Python number
 
+    def widened_literal(self, value: Any, dtype: Any) -> Array:
+        return jnp.asarray(value, dtype)
+
     def __repr__(self) -> str:
         arguments = (f"{name}={show(value)}" for name, value in (self.params | self.code.options).items())
         return ", ".join([self.code.name, *arguments])
+
+
+def functions_in(tree: Any) -> list[Function]:
+    return list(filter(is_function, jax.tree.leaves(tree, is_leaf=is_function)))
+
+
+def is_function(node: Any) -> bool:
+    return isinstance(node, Function)
 
 
 def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:

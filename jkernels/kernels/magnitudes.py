@@ -10,18 +10,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jkernels.kernels.loops import LOOPS, scan_layout
+from jkernels.kernels.control_flow import scan_layout
 from jkernels.kernels.programs import CALLS, callee, rerun
 
 # These can leave the range, but stay right modulo its size.
 GROWING = {"add", "sub", "neg", "mul", "dot_general", "integer_pow", "square"}
 GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod", "reduce_window_sum", "conv_general_dilated"}
 GROWING |= {"scatter-add", "scatter-sub", "scatter-mul"}
+# These only pick and move values.
+MOVING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "copy", "select_n", "gather"}
+MOVING |= {
+    "concatenate",
+    "stack",
+    "split",
+    "unstack",
+    "slice",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "scatter",
+}
 # These give no more than their largest operand.
-_KEEPING = {"abs", "min", "max", "reduce_min", "reduce_max", "cummin", "cummax", "select_n", "copy"}
-_KEEPING |= {"convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad"}
-_KEEPING |= {"concatenate", "stack", "split", "unstack", "slice", "dynamic_slice", "dynamic_update_slice"}
-_KEEPING |= {"gather", "scatter"}
+_KEEPING = MOVING | {
+    "abs",
+    "min",
+    "max",
+    "reduce_min",
+    "reduce_max",
+    "cummin",
+    "cummax",
+    "convert_element_type",
+}
 _HEADROOM = 2**26  # by which a loop may grow its integers
 
 
@@ -47,7 +65,7 @@ def _bounds(closed: ClosedJaxpr, operands: list[float]) -> list[float]:
 
 def _bound(step: Any, operands: list[float]) -> list[float]:
     name, results = step.primitive.name, [variable.aval for variable in step.outvars]
-    if math.inf in operands or name in LOOPS - {"scan"}:
+    if math.inf in operands or name == "while":
         return [math.inf] * len(results)
     if name in CALLS:
         return _bounds(callee(step), operands)

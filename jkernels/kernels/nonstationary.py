@@ -13,7 +13,9 @@ from jkernels.kernels.pair import Pair, weighted_sum
 from jkernels.kernels.stationary import RBF, read_gamma
 from jkernels.records import digits_of, static
 
-_LARGE = 256  # an entry from which a stored matrix keeps its further digits, at twice the memory
+# A stored matrix keeps its further digits, at twice the memory, if an entry is this large, or this many
+# times the range of all.
+_LARGE = 256
 
 
 class Linear(Kernel):
@@ -150,8 +152,10 @@ def precomputed(K: Any) -> Kernel:
     if K.ndim != 2:
         raise ValueError(f"precomputed needs a matrix, got shape {K.shape}.")
     require_finite("K", K)
-    rounded = jnp.asarray(K, float)
-    if is_traced(K) or K.dtype.itemsize <= rounded.dtype.itemsize or K.max(initial=0) < _LARGE:
+    rounded = jnp.array(K, float)  # a copy, so that writing to K later does not change a fitted model
+    if is_traced(K) or K.dtype.itemsize <= rounded.dtype.itemsize or not K.size:
+        return Precomputed(rounded)
+    if (largest := K.max()) < _LARGE * min(largest - K.min(), 1):
         return Precomputed(rounded)
     return Precomputed(rounded, jnp.asarray(K - K.astype(np.float32), float))
 

@@ -28,13 +28,11 @@ from jkernels.kernels.conversion import (
     shifted,
 )
 from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.examples import Examples, in_enough_digits, require_float32_constants
+from jkernels.kernels.examples import FAR, Examples, in_enough_digits, with_sound_constants
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.pair import Pair
 from jkernels.sparse import SparseRows
 from jkernels.wide import Wide
-
-_FAR = 32  # from where queries are worth asking the kernel about
 
 
 def read_examples(
@@ -81,9 +79,7 @@ def convert(
     kernel: Kernel, arrays: list[Array], origin: Array, slack: float = rounding.SLACK_OF_VALUES
 ) -> Examples:
     """Remove `origin`, bind the kernel, and widen if the rounding would show."""
-    examples = in_enough_digits(_rounded(kernel, arrays, origin), slack)
-    require_float32_constants(kernel, examples)
-    return examples
+    return with_sound_constants(in_enough_digits(_rounded(kernel, arrays, origin), slack))
 
 
 def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> Examples:
@@ -93,18 +89,15 @@ def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> E
     if kernel.keeps_integers and is_float(points) and not is_float(X):
         X = X.astype(float)
     examples = _rounded(kernel, [X], origin)
+    if isinstance(points, Wide):
+        return with_sound_constants(examples.widened())
     if isinstance(X, np.ndarray):
         rows = X if is_traced(examples.sets) else examples.sets[0]
-        if not len(X) or max(-float(rows.min()), float(rows.max())) < _FAR:
-            return examples.widened() if isinstance(points, Wide) else examples
-    if isinstance(points, Wide):
-        examples = examples.widened()
-    else:
-        shifts = isinstance(X, np.ndarray) and is_float(X) and not is_traced(origin) and to_host(origin).any()
-        given = [X.astype(np.float64) if shifts else X]  # the shift itself may round
-        examples = in_enough_digits(examples._replace(given=given), rounding.SLACK_OF_VALUES)
-    require_float32_constants(kernel, examples)
-    return examples
+        if not len(X) or max(-float(rows.min()), float(rows.max())) < FAR:
+            return examples
+        if is_float(X) and not is_traced(origin) and to_host(origin).any():  # the shift itself may round
+            examples = examples._replace(given=[X.astype(np.float64)])
+    return with_sound_constants(in_enough_digits(examples, rounding.SLACK_OF_VALUES))
 
 
 def _origin(kernel: Kernel, arrays: list[Array], tolerated: Shift) -> Array:

@@ -5,16 +5,18 @@ A shift cannot save a column of close values in far-apart groups, such as timest
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jkernels.arrays import Array, cast_floats, is_float, is_traced, to_host
+from jkernels.arrays import Array, cast_floats, is_float, is_traced
 from jkernels.float64 import in_float64
 from jkernels.kernels.base import Kernel
-from jkernels.kernels.functions import Function
+from jkernels.kernels.functions import Function, is_function
 from jkernels.kernels.pair import Pair
 from jkernels.wide import Wide
 
@@ -33,8 +35,7 @@ def farthest(sets: list[np.ndarray]) -> np.ndarray:
 
 def sensitivity(kernel: Kernel, sizes: np.ndarray, dtype: Any = np.float32) -> Array:
     """The most that a value changes by, as a share of their range, when an example moves one float."""
-    with contextlib.nullcontext() if is_traced(kernel) else jax.core.eval_context():
-        return in_float64(_change_between_floats, kernel, sizes, np.spacing(sizes.astype(dtype)))
+    return _probe(_change_between_floats, kernel, sizes, np.spacing(sizes.astype(dtype)))
 
 
 @jax.jit
@@ -84,33 +85,48 @@ def is_blurred(sets: list[Array | Wide]) -> Array:
     return functools.reduce(lambda either, rows: either | lacks_digits(rows), sets, np.False_)
 
 
-def needs_float64_constants(given: Kernel, bound: Kernel, sets: list[np.ndarray]) -> bool:
-    """Whether a user's function changes with its numbers in float32, as a period does far from 0."""
-    nodes = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, Function))
-    codes = [node.code for node in nodes if isinstance(node, Function)]
-    if not codes or not all(code.source for code in codes) or is_traced(bound):
-        return False
-    sizes = farthest(sets)
-    with jax.core.eval_context(), jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
-        try:
-            fine = given.bind(jax.ShapeDtypeStruct(sizes.shape, np.float64), np.dtype(np.float64))
-        except TypeError:  # it insists on float32
-            return False
-        if any(code.jaxpr for code in codes) and not _has_the_numbers_of(fine, bound):
-            return False  # its closure has changed since the fit
-        right, coarse = to_host([_across(kernel, sizes) for kernel in (fine, bound)])
-    return bool(abs(right - coarse).max() > RUINOUS * abs(right).max())
+def sensitivity_to_constants(kernel: Kernel, sizes: np.ndarray) -> Array:
+    """How far the rounding of the numbers in users' functions may move a typical value, as a share."""
+    return _probe(_change_with_constants, kernel, sizes)
 
 
-def _has_the_numbers_of(kernel: Kernel, other: Kernel) -> bool:
-    ours, theirs = (to_host(jax.tree.leaves(each)) for each in (kernel, other))
-    same_shapes = list(map(np.shape, ours)) == list(map(np.shape, theirs))
-    return same_shapes and all(map(functools.partial(np.allclose, rtol=1e-6, atol=0), ours, theirs))
+class _Nudged(Function):
+    """With each number that looks rounded moved about as far again."""
+
+    seed: Array = 0.0
+
+    def nudge(self, number: Array) -> Array:
+        if not is_float(number):
+            return number
+        number = jnp.asarray(number, np.float64)
+        exact = (number == jnp.round(number)) | (number == lax.reduce_precision(number, 11, 12))
+        return jnp.where(exact, number, number * (1 + 6e-8 * jnp.sin(self.seed * jnp.log(abs(number)))))
+
+    def widened_literal(self, value: Any, dtype: Any) -> Array:
+        return self.nudge(jnp.asarray(value, dtype))
 
 
 @jax.jit
-def _across(kernel: Kernel, sizes: Array) -> Array:
-    return jax.vmap(lambda share: _value(kernel, sizes, share * sizes))(np.linspace(0, 1, 16) ** 1.5)
+def _change_with_constants(kernel: Kernel, sizes: Array) -> Array:
+    def across(seed: Array) -> Array:
+        def nudged(node: Any) -> Any:
+            if not is_function(node):
+                return node
+            moved = jax.tree.map(_Nudged(node.code, {}, seed=seed).nudge, node)
+            return _Nudged(**moved.fields(), seed=seed)
+
+        other = jax.tree.map(nudged, kernel, is_leaf=is_function)
+        return jax.vmap(lambda share: _value(other, sizes, share * sizes))(np.linspace(0, 1, 16) ** 1.5)
+
+    values = jax.vmap(across)(np.arange(5) * 1e6)  # the first seed moves nothing
+    # The upper quartile passes over a function's jumps.
+    typical = jnp.sort(abs(values[1:] - values[:1]))[:, 12]
+    return (typical.max() / abs(values[0]).max()).astype(np.float32)
+
+
+def _probe(change: Callable[..., Array], kernel: Kernel, *inputs: np.ndarray) -> Array:
+    with contextlib.nullcontext() if is_traced(kernel) else jax.core.eval_context():
+        return in_float64(change, kernel, *inputs)
 
 
 def _value(kernel: Kernel, x: Array, z: Array) -> Array:

@@ -4,45 +4,43 @@ Tracing the function again would read its closure as it is then, not as it was w
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jkernels.arrays import Array
 from jkernels.derivatives import with_derivative_of
-from jkernels.kernels.loops import LOOPS, rerun_loop
+from jkernels.kernels.control_flow import CONTROL_FLOW, rerun_flow
 from jkernels.kernels.programs import CALLS, all_steps, bind, callee, is_type_blind, rerun
 
 _WIDER = {np.dtype(np.float32): np.dtype(np.float64)}
 
+Literal = Callable[[Any, Any], Array]  # reads a number in a program, from its value and its type
+
 
 def can_widen(jaxpr: Jaxpr) -> bool:
-    nesting = CALLS | LOOPS | {"cond"}
+    nesting = CALLS | CONTROL_FLOW
     return all(step.primitive.name in nesting or is_type_blind(step) for step in all_steps(jaxpr.eqns))
 
 
-def run_widened(jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
+def run_widened(literal: Literal, jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
     """The results for the program's constants and then its arguments."""
-    return _widened(rerun(jaxpr, list(inputs), _perform), jaxpr.outvars)
+    return _widened(rerun(jaxpr, list(inputs), functools.partial(_perform, literal), literal), jaxpr.outvars)
 
 
-def _run(closed: ClosedJaxpr, operands: list[Array]) -> list[Array]:
-    return run_widened(closed.jaxpr, *closed.consts, *operands)
+def _perform(literal: Literal, step: Any, operands: list[Array]) -> list[Array]:
+    def run(closed: ClosedJaxpr, operands: list[Array]) -> list[Array]:
+        return run_widened(literal, closed.jaxpr, *closed.consts, *operands)
 
-
-def _perform(step: Any, operands: list[Array]) -> list[Array]:
     operands = _widened(operands, step.invars)
-    if step.primitive.name in LOOPS:
-        return rerun_loop(step, operands, _run, jnp.asarray)
-    if step.primitive.name == "cond":
-        branches = [functools.partial(_run, branch) for branch in step.params["branches"]]
-        return lax.switch(operands[0], branches, operands[1:])
+    if step.primitive.name in CONTROL_FLOW:
+        return rerun_flow(step, operands, run, jnp.asarray)
     if step.primitive.name not in CALLS:
         return bind(step, operands, _WIDER)
-    results = _run(callee(step), operands)
+    results = run(callee(step), operands)
     if not step.primitive.name.startswith("custom_"):
         return results
 

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jkernels.arrays import Array, bucket, is_traced, pad, take
@@ -12,7 +13,7 @@ from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import matrix
 from jkernels.sparse import stored_values
 
-_LEAST_SPREAD = 1000 * float(np.finfo(np.float32).eps)  # of squared distances, as a share of the values
+_LEAST_SPREAD = 100 * float(np.finfo(np.float32).eps)  # of squared distances, as a share of the values
 
 
 def require_resolved(examples: Examples, memory: int) -> Array:
@@ -20,7 +21,7 @@ def require_resolved(examples: Examples, memory: int) -> Array:
     kernel, (X,), _, _ = examples
     if examples.dtype != np.float32 or examples.can_widen:
         return np.True_
-    swamped = _is_swamped(kernel, pad(X, bucket(len(X))), memory)
+    swamped = _is_swamped(kernel, pad(X, bucket(len(X))), np.int32(len(X)), memory)
     if not is_traced(swamped) and swamped:
         raise ValueError(
             f"The values of {kernel} differ too little between these rows for float32 to tell them apart. "
@@ -30,8 +31,12 @@ def require_resolved(examples: Examples, memory: int) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="memory")
-def _is_swamped(kernel: Kernel, X: Array, memory: int) -> Array:
+def _is_swamped(kernel: Kernel, X: Array, rows: Array, memory: int) -> Array:
+    """Whether most distances from a few of the rows are lost. One of 0 may be right, unless all are."""
     data, values = prepare(kernel, X, X, np.dtype(np.float32), memory), stored_values(X)
-    with_first = matrix(kernel, data, take(data, np.zeros(1, np.int32)), memory)[:, 0]
-    spread = abs(data.diagonal - 2 * with_first + data.diagonal[0]).max()
-    return (spread < _LEAST_SPREAD * abs(data.diagonal).max()) & (values != values[:1]).any()
+    anchors = take(data, np.arange(5, dtype=np.int32) * rows // 5)
+    sizes = data.diagonal[:, None], anchors.diagonal[None]
+    squares = abs(sizes[0] - 2 * matrix(kernel, data, anchors, memory) + sizes[1])
+    counts = (squares > 0) & (np.arange(len(X), dtype=np.int32) < rows)[:, None]
+    lost = squares < _LEAST_SPREAD * jnp.maximum(*map(abs, sizes))
+    return ((counts & lost).sum() >= (counts & ~lost).sum()) & (values != values[:1]).any()

@@ -19,6 +19,7 @@ from jkernels.checks import (
 )
 from jkernels.frames import column_names
 from jkernels.kernels.base import Shift
+from jkernels.kernels.conversion import shifted
 from jkernels.kernels.examples import Examples
 from jkernels.kernels.reading import read_examples
 from jkernels.kernels.rounding import SLACK_OF_FITS
@@ -80,9 +81,10 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
     if y.ndim not in (1, 2) or len(y) != training.rows or not y.size:
         one_per_row("y", y, training.rows)
     require_finite("y", y)
-    y = y.astype(dtype if is_traced(y) else np.float64)
-    offset = _offset(y, training.weights).astype(dtype) if centred else np.zeros(y.shape[1:], dtype)
-    targets = (y - offset[None]).astype(dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        leading = y.astype(dtype)
+        offset = _median(leading, training.weights) if centred else np.zeros(y.shape[1:], dtype)
+        targets = shifted(y, offset) if is_traced(y) else _less(y, leading, offset)
     require_finite(f"y, as {dtype},", targets)
     return (
         training._replace(valid=training.valid & namespace(targets).isfinite(targets).all()),
@@ -91,15 +93,18 @@ def read_targets(training: Training, y: Any, centred: bool) -> tuple[Training, A
     )
 
 
-def _offset(y: Array, weights: Array) -> Array:
-    """Any constant will do, as the intercept takes it up. But no outlier or absent row may drag it away."""
-    if namespace(y, weights) is np:
-        return np.median(y[weights > 0], 0)
-    if not is_traced(y):
-        return np.clip(0, y.min(0), y.max(0))
-    present = jnp.expand_dims(weights > 0, range(1, y.ndim))
-    low, high = jnp.where(present, y, jnp.inf).min(0), jnp.where(present, y, -jnp.inf).max(0)
-    return lax.stop_gradient(jnp.clip(0, low, high))
+def _less(y: np.ndarray, leading: np.ndarray, offset: Array) -> Array:
+    """In two parts, as a traced offset would round y first. Without a barrier XLA would join them again."""
+    near = lax.optimization_barrier(leading - offset[None]) if is_traced(offset) else leading - offset[None]
+    return near + (y.astype(np.float64) - leading).astype(leading.dtype)
+
+
+def _median(y: Array, weights: Array) -> Array:
+    """Any offset will do, as the intercept takes it up. But no outlier or absent row may drag it away."""
+    xp, present = namespace(y, weights), weights > 0
+    values = xp.where(xp.expand_dims(present, tuple(range(1, y.ndim))), y, np.inf)
+    middle = xp.sort(values, axis=0)[present.sum() // 2]
+    return lax.stop_gradient(middle) if is_traced(middle) else middle
 
 
 def sparse_model(

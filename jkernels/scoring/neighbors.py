@@ -50,7 +50,9 @@ def arrange(model: Neighbors, examples: Examples, memory: int) -> Arranged:
     arrays, size = (model.wide_points, model.codes), bucket(len(model.points))
     points, codes = arrays if is_traced(arrays) else to_host(arrays)
     points = pad(points if isinstance(points, Wide) else as_type(points, examples.sets[0].dtype), size)
-    model = to_device(model.replace(points=rounded(points), codes=pad(codes, size, -1)))
+    model = to_device(
+        model.replace(points=rounded(points), codes=pad(codes, size, -1), point_remainders=None)
+    )
     rank = ranking(examples.kernel)
     if examples.is_wide or (examples.can_widen and not is_a_distance(rank)):
         return Arranged(model, to_device(points if isinstance(points, Wide) else Wide(points)))

@@ -77,7 +77,7 @@ class _Regressor(RegressorMixin, _Machine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)
         present = y[row_weights(sample_weight, len(y)) > 0].astype(np.float64)
-        far = abs(middle := float(np.median(present))) > _FAR * present.std()
+        far = abs(middle := float(np.median(present))) > _FAR * np.median(abs(present - middle))
         self._offset = middle if far and float_dtype(y) == np.float32 else 0.0
         self._fit_support(fit_svr, X, y - self._offset, sample_weight=sample_weight, **self._options())
         if self._offset:

@@ -14,7 +14,7 @@ from jax.scipy.linalg import block_diag, cho_solve
 from jkernels.arrays import Array, PyTree, ceil_div, is_eager, length
 from jkernels.devices import on_cpu
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.prepared import Prepared, prepare, reference_for
+from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
 from jkernels.pacing import band, calls_for, compiled_unless_long, loop
@@ -55,7 +55,7 @@ def _begin(problem: Ridge, options: Options) -> tuple[_Features, PyTree]:
     share = max(4 * options.eps * len(K) ** 0.5, 1e-12 if problem.kernel.is_bounded else 0)
     basis = block_diag(inverse_factor(K, share * jnp.diagonal(K).max() + 1e-300).T, jnp.ones((1, 1), K.dtype))
     zeros = jnp.zeros_like(basis), jnp.zeros((len(basis), problem.targets.shape[1]), K.dtype)
-    return _Features(problem.kernel, centers, summed(reference_for(problem.X)), basis), zeros
+    return _Features(problem.kernel, centers, problem.reference, basis), zeros
 
 
 def _weighted_band(rows: PyTree, number: Array, count: int) -> PyTree:

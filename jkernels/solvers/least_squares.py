@@ -36,9 +36,12 @@ class Ridge(NamedTuple):
     def dtype(self) -> Any:
         return self.targets.dtype
 
+    @property
+    def reference(self) -> Array | None:
+        return in_type(self.dtype, reference_for(self.X))
+
     def prepare(self, rows: Array, memory: int) -> Prepared:
-        rows, reference = in_type(self.dtype, (rows, reference_for(self.X)))
-        return prepare(self.kernel, rows, reference, self.dtype, memory)
+        return prepare(self.kernel, in_type(self.dtype, rows), self.reference, self.dtype, memory)
 
     def work_of_an_entry(self) -> int:
         """In multiply-adds, of which a kernel's formula takes the time of about 64."""

@@ -1,5 +1,6 @@
 """A user's functions. A file holds no code, so it names them, and checks those that it is handed."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from jkernels.arrays import take
 from jkernels.kernels.base import Kernel
-from jkernels.kernels.functions import Function
+from jkernels.kernels.examples import Examples
+from jkernels.kernels.functions import functions_in, is_function
 from jkernels.kernels.reading import read_examples
-from jkernels.matrices.gram import gram
+from jkernels.matrices.budget import read_memory
+from jkernels.matrices.gram import unchecked_gram
 from jkernels.model import Model, Neighbors
 from jkernels.sparse import SparseRows
 
@@ -49,15 +52,14 @@ def match_functions(needed: list[str], functions: Functions) -> Mapping[str, Cal
 
 def probe(model: Model | Neighbors) -> np.ndarray:
     """The Gram matrix of the first points, by which to recognise the functions later."""
-    return np.asarray(gram(model.kernel, _first_points(model)))
+    gram = functools.partial(unchecked_gram, memory=read_memory(None))
+    return np.asarray(_first_examples(model).evaluate(gram))
 
 
 def restore(model: Model | Neighbors, expected: np.ndarray) -> Model | Neighbors:
     """Trace the functions, give them the arrays that they closed over when saved, and check the result."""
     advice = "Pass the same code, with the same Python numbers in it."
-
-    is_function = lambda node: isinstance(node, Function)
-    all_saved = filter(is_function, jax.tree.leaves(model.kernel, is_leaf=is_function))
+    all_saved = iter(functions_in(model.kernel))
 
     def with_saved_arrays(traced: Any) -> Any:
         if not is_function(traced):
@@ -68,7 +70,7 @@ def restore(model: Model | Neighbors, expected: np.ndarray) -> Model | Neighbors
             raise ValueError(f"{traced} closes over arrays of shapes {now}, but had {then}. {advice}")
         return traced.replace(captured=saved.captured, params=saved.params)
 
-    bound = read_examples(model.kernel, points=_first_points(model)).kernel
+    bound = _first_examples(model).kernel
     kernel: Kernel = jax.tree.map(with_saved_arrays, bound, is_leaf=is_function)
     model = model.replace(kernel=kernel)
     if not np.allclose(probe(model), expected, rtol=1e-3, atol=1e-4 * abs(expected).max(initial=0)):
@@ -76,6 +78,8 @@ def restore(model: Model | Neighbors, expected: np.ndarray) -> Model | Neighbors
     return model
 
 
-def _first_points(model: Model | Neighbors) -> np.ndarray:
+def _first_examples(model: Model | Neighbors) -> Examples:
+    """With endless slack: whether float32 rows widen must not change what a file expects."""
     points = take(jax.device_get(model.points), slice(_PROBED_POINTS))
-    return points.to_scipy().toarray() if isinstance(points, SparseRows) else points
+    points = points.to_scipy().toarray() if isinstance(points, SparseRows) else points
+    return read_examples(model.kernel, slack=np.inf, points=points)

@@ -1,20 +1,26 @@
-"""Rerunning a traced loop with a new meaning for the programs within it."""
+"""Rerunning a traced loop or branch with a new meaning for the programs within it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-LOOPS = {"scan", "while"}
+CONTROL_FLOW = {"cond", "scan", "while"}
 
 Run = Callable[[ClosedJaxpr, list[Any]], list[Any]]
 
 
-def rerun_loop(step: JaxprEqn, operands: list[Any], run: Run, carried: Callable[[Any], Any]) -> list[Any]:
-    """`run(program, operands)` is the body. `carried` gives a value the form that every turn keeps."""
+def rerun_flow(step: JaxprEqn, operands: list[Any], run: Run, carried: Callable[[Any], Any]) -> list[Any]:
+    """`run(program, operands)` runs a body. `carried` gives a value one form for all turns and branches."""
     carry = lambda values: list(map(carried, values))
-    return (_scan if step.primitive.name == "scan" else _while)(step, operands, run, carry)
+    return {"cond": _cond, "scan": _scan, "while": _while}[step.primitive.name](step, operands, run, carry)
+
+
+def _cond(step: JaxprEqn, operands: list[Any], run: Run, carry: Callable[[Any], list[Any]]) -> list[Any]:
+    take = lambda branch: carry(run(branch, operands[1:]))
+    return lax.switch(operands[0], [functools.partial(take, branch) for branch in step.params["branches"]])
 
 
 def scan_layout(step: JaxprEqn) -> tuple[int, int]:
