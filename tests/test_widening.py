@@ -122,7 +122,7 @@ def test_an_estimator_keeps_the_digits_of_far_targets():
     close(svr.predict(points(0, 1)) - 1.7e9, [0.1, 0.9], 1e-3)
     close(svr.intercept_ - 1.7e9, [0.5], 1e-3)
     close(jk.predict(svr.model_, points(0)), [1.7e9])
-    X, y = normal(20, 2), np.append(-1e6, normal(19, seed=1)).astype(float)
+    X, y = normal(20, 2), np.append([-1e6], normal(19, seed=1))
     close(svr.fit(X, y + 1e6).predict(X) - 1e6, svr.fit(X, y).predict(X), 2e-3)  # whatever an outlier does
 
 
@@ -214,6 +214,17 @@ def test_a_function_that_cancels_on_exact_float32_rows(run):
     X = np.float32(points(4096, 4096.5))
     expanded = lambda gamma: lambda x, z: jnp.exp(-gamma * (x @ x - 2 * x @ z + z @ z))
     close(run(lambda gamma: jk.gram(expanded(gamma), X), 1.0)[0, 1], 0.778801)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "fit", [jk.fit_svr, functools.partial(jk.fit_ridge, memory=2**16)], ids=["svr", "ridge"]
+)
+def test_fits_with_a_function_that_cancels(fit, dtype, run):
+    near, y = np.round(8 * normal(40, 2)).astype(dtype) / 8, normal(40, seed=1)
+    expanded = lambda gamma: jk.normalize(lambda x, z: jnp.exp(-gamma * (x @ x - 2 * x @ z + z @ z)))
+    found = run(lambda gamma: jk.predict(fit(expanded(gamma), near + 1000, y), near + 1000), 0.7)
+    close(found, jk.predict(fit(jk.rbf(0.7), near, y), near), 3e-3)
 
 
 def test_a_wide_model_keeps_the_closure_that_it_had():

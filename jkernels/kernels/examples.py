@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -79,7 +78,7 @@ def in_enough_digits(examples: Examples, slack: float) -> Examples:
         examples = _unless_too_long(examples)
     sides = zip(given, sets, strict=True)
     if not (fine := [(own, rows) for own, rows in sides if has_more_digits(own, rows) and len(rows)]):
-        return examples.widened() if _rounds_within(examples, slack) else examples
+        return _as_blurred(examples) if _rounds_within(examples, slack) else examples
     if any(namespace(own) is jnp for own, _ in fine):  # their values are unknown
         return examples.widened()
 
@@ -123,6 +122,12 @@ def _rounds_within(examples: Examples, slack: float) -> bool:
     return is_traced(kernel) or float(rounding.sensitivity(kernel, sizes)) > rounding.NOTICEABLE
 
 
+def _as_blurred(examples: Examples) -> Examples:
+    """With remainders of 0, so that a solver makes no attempt in float32."""
+    zeros = lambda rows: (np.zeros(rows.shape, np.float32),) * 2
+    return examples._replace(sets=[Wide(rows, zeros(rows)) for rows in examples.sets])
+
+
 def _known_sizes(examples: Examples) -> np.ndarray:
     """A traced origin leaves only the rows as they were given."""
     sides = (
@@ -156,8 +161,12 @@ def _unless_too_long(examples: Examples) -> Examples:
 
 def _refused_if_seen(examples: Examples, seen: Array, message: str) -> Examples:
     if is_traced(seen):
-        void = lambda rows: jnp.where(seen > rounding.RUINOUS, jnp.nan, rows)
-        return examples._replace(sets=jax.tree.map(void, examples.sets))
+        return examples._replace(sets=[_void_if(seen > rounding.RUINOUS, rows) for rows in examples.sets])
     if float(seen) > rounding.RUINOUS:
         raise ValueError(message)
     return examples
+
+
+def _void_if(ruined: Array, rows: Array | Wide) -> Array | Wide:
+    value = jnp.where(ruined, jnp.nan, rounded(rows))
+    return rows.replace(value=value) if isinstance(rows, Wide) else value

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jkernels.arrays import Array, is_eager
@@ -56,7 +57,8 @@ def _add_landmarks(
 ) -> tuple[Array, Array]:
     (factor, unexplained), diagonal = carry, scales**2 * data.diagonal
     width, eps = factor.shape[-1], float(jnp.finfo(data.dtype).eps)
-    noise = jax.random.gumbel(jax.random.fold_in(jax.random.key(0), number), scales.shape, jnp.float32)
+    key = jax.random.fold_in(jax.random.key(np.int32(0)), number)
+    noise = jax.random.gumbel(key, scales.shape, jnp.float32)
     landmarks = top_k(jnp.log(unexplained).astype(jnp.float32) + noise, width)
     columns = (
         scales[:, None] * matrix(kernel, data, gather(data, landmarks), memory) * scales[landmarks][None]
