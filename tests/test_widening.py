@@ -210,6 +210,12 @@ def test_a_function_whose_own_numbers_need_float64_fails_clearly(k, dtype):
     assert np.isnan(jax.jit(lambda scale: jk.gram(scale * jk.kernel(k), far))(1.0)).all()
 
 
+@pytest.mark.parametrize(("frequency", "end"), [(1, 1.7e9 + 0.125), (1e6, 1.9)])
+def test_many_turns_are_refused_however_small_the_rows(frequency, end):
+    with pytest.raises(ValueError, match=r"need more than float32.*64-bit mode"):
+        jk.gram(lambda x, z: jnp.cos(2 * np.pi * frequency * (x - z)).sum(), points(0.25, end))
+
+
 def test_a_function_that_cancels_on_exact_float32_rows(run):
     X = np.float32(points(4096, 4096.5))
     expanded = lambda gamma: lambda x, z: jnp.exp(-gamma * (x @ x - 2 * x @ z + z @ z))
@@ -344,10 +350,11 @@ def test_targets_of_absent_rows_blur_nothing(fit, expected, run):
     close(coef(np.where(weights, y + 1.7e9, 0)), coef(y), 1e-3)
 
 
-def test_a_cosine_of_vanishing_rows_is_not_taken_for_zero():
+@pytest.mark.parametrize("k", [jk.linear(), lambda x, z: x @ z], ids=["linear", "own"])
+def test_a_cosine_of_vanishing_rows_is_not_taken_for_zero(k):
     with pytest.raises(ValueError, match="underflow"):
-        jk.gram(jk.normalize(lambda x, z: x @ z), 1e-25 * np.array([[3, 4], [4, 3]]))
-    close(jk.gram(jk.normalize(jk.linear()), 1e-18 * np.array([[3, 4], [4, 3]]))[0, 1], 0.96)
+        jk.gram(jk.normalize(k), 1e-25 * np.array([[3, 4], [4, 3]]))
+    close(jk.gram(jk.normalize(k), 1e-18 * np.array([[3, 4], [4, 3]]))[0, 1], 0.96)
 
 
 def test_a_period_is_the_same_kernel_with_or_without_its_further_digits():

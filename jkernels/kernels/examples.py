@@ -99,11 +99,11 @@ def in_enough_digits(examples: Examples, slack: float) -> Examples:
     return examples.widened() if shows else examples
 
 
-def with_sound_constants(examples: Examples) -> Examples:
-    """Widening a user's function gives no more digits to the numbers in it, such as a period."""
+def with_sound_constants(examples: Examples, least: float = FAR) -> Examples:
+    """Widening gives no more digits to the numbers in a user's function. Rows past `least` test them."""
     if not examples.is_wide or not is_float(examples.sets[0]) or not functions_in(examples.kernel):
         return examples
-    if (sizes := _known_sizes(examples)).max() < FAR:
+    if (sizes := _known_sizes(examples)).max() <= least:
         return examples
     cause = f"On rows this far apart, the numbers in {examples.kernel} need more than float32."
     return _refused_if_seen(

@@ -79,7 +79,10 @@ def convert(
     kernel: Kernel, arrays: list[Array], origin: Array, slack: float = rounding.SLACK_OF_VALUES
 ) -> Examples:
     """Remove `origin`, bind the kernel, and widen if the rounding would show."""
-    return with_sound_constants(in_enough_digits(_rounded(kernel, arrays, origin), slack))
+    examples = in_enough_digits(_rounded(kernel, arrays, origin), slack)
+    return with_sound_constants(
+        examples, FAR if is_traced(examples.kernel) else 0
+    )  # traced, it compiles anew
 
 
 def convert_queries(kernel: Kernel, X: Array, points: Array, origin: Array) -> Examples:
