@@ -19,27 +19,11 @@ GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod", "reduce_window_sum
 GROWING |= {"scatter-add", "scatter-sub", "scatter-mul"}
 # These only pick and move values.
 MOVING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "copy", "select_n", "gather"}
-MOVING |= {
-    "concatenate",
-    "stack",
-    "split",
-    "unstack",
-    "slice",
-    "dynamic_slice",
-    "dynamic_update_slice",
-    "scatter",
-}
+MOVING |= {"concatenate", "stack", "split", "unstack", "slice", "scatter"}
+MOVING |= {"dynamic_slice", "dynamic_update_slice"}
 # These give no more than their largest operand.
-_KEEPING = MOVING | {
-    "abs",
-    "min",
-    "max",
-    "reduce_min",
-    "reduce_max",
-    "cummin",
-    "cummax",
-    "convert_element_type",
-}
+_KEEPING = MOVING | {"abs", "min", "max", "reduce_min", "reduce_max", "cummin", "cummax"}
+_KEEPING |= {"convert_element_type"}
 _HEADROOM = 2**26  # by which a loop may grow its integers
 
 

@@ -90,20 +90,22 @@ def sensitivity_to_constants(kernel: Kernel, sizes: np.ndarray) -> Array:
     return _probe(_change_with_constants, kernel, sizes)
 
 
+def _nudge(seed: Array, number: Array) -> Array:
+    """A number that looks rounded, moved about as far again."""
+    if not is_float(number):
+        return number
+    number = jnp.asarray(number, np.float64)
+    exact = (number == jnp.round(number)) | (number == lax.reduce_precision(number, 11, 12))
+    return jnp.where(exact, number, number * (1 + 6e-8 * jnp.sin(seed * jnp.log(abs(number)))))
+
+
 class _Nudged(Function):
-    """With each number that looks rounded moved about as far again."""
+    """Nudges the numbers that are not leaves, as those within a loop or a jitted helper."""
 
     seed: Array = 0.0
 
-    def nudge(self, number: Array) -> Array:
-        if not is_float(number):
-            return number
-        number = jnp.asarray(number, np.float64)
-        exact = (number == jnp.round(number)) | (number == lax.reduce_precision(number, 11, 12))
-        return jnp.where(exact, number, number * (1 + 6e-8 * jnp.sin(self.seed * jnp.log(abs(number)))))
-
     def widened_literal(self, value: Any, dtype: Any) -> Array:
-        return self.nudge(jnp.asarray(value, dtype))
+        return _nudge(self.seed, jnp.asarray(value, dtype))
 
 
 @jax.jit
@@ -112,7 +114,7 @@ def _change_with_constants(kernel: Kernel, sizes: Array) -> Array:
         def nudged(node: Any) -> Any:
             if not is_function(node):
                 return node
-            moved = jax.tree.map(_Nudged(node.code, {}, seed=seed).nudge, node)
+            moved = jax.tree.map(functools.partial(_nudge, seed), node)
             return _Nudged(**moved.fields(), seed=seed)
 
         other = jax.tree.map(nudged, kernel, is_leaf=is_function)

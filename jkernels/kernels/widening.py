@@ -18,7 +18,7 @@ from jkernels.kernels.programs import CALLS, all_steps, bind, callee, is_type_bl
 
 _WIDER = {np.dtype(np.float32): np.dtype(np.float64)}
 
-Literal = Callable[[Any, Any], Array]  # reads a number in a program, from its value and its type
+ReadLiteral = Callable[[Any, Any], Array]  # from its value and its type
 
 
 def can_widen(jaxpr: Jaxpr) -> bool:
@@ -26,12 +26,12 @@ def can_widen(jaxpr: Jaxpr) -> bool:
     return all(step.primitive.name in nesting or is_type_blind(step) for step in all_steps(jaxpr.eqns))
 
 
-def run_widened(literal: Literal, jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
+def run_widened(literal: ReadLiteral, jaxpr: Jaxpr, *inputs: Array) -> list[Array]:
     """The results for the program's constants and then its arguments."""
     return _widened(rerun(jaxpr, list(inputs), functools.partial(_perform, literal), literal), jaxpr.outvars)
 
 
-def _perform(literal: Literal, step: Any, operands: list[Array]) -> list[Array]:
+def _perform(literal: ReadLiteral, step: Any, operands: list[Array]) -> list[Array]:
     def run(closed: ClosedJaxpr, operands: list[Array]) -> list[Array]:
         return run_widened(literal, closed.jaxpr, *closed.consts, *operands)
 
