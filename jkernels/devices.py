@@ -22,6 +22,12 @@ def is_recent_gpu() -> bool:
     return major.isdigit() and int(major) >= 8
 
 
+def has_triton() -> bool:
+    """Whether Pallas can compile for this GPU. JAX 0.11.0 and 0.11.1 refuse most cards, and 0.12.2 all."""
+    version = jax.__version_info__
+    return is_recent_gpu() and (version < (0, 11) or (0, 11, 2) <= version < (0, 12, 2))
+
+
 def device_memory() -> float:
     if statistics := jax.local_devices(backend=platform())[0].memory_stats():
         return statistics["bytes_limit"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 
 import jax
 import numpy as np
@@ -9,7 +10,10 @@ import pytest
 from reference import blobs, close, gaussian, kkt_gap, libsvm
 
 import jkernels as jk
+from jkernels import devices
 from jkernels.solvers import plan, steps
+
+HAS_TRITON = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 
 
 @pytest.fixture
@@ -18,6 +22,7 @@ def accelerator_plan(monkeypatch):
     monkeypatch.setattr(plan, "on_cpu", lambda: False)
 
 
+@pytest.mark.skipif(not HAS_TRITON, reason="this JAX has no Triton backend")
 @pytest.mark.parametrize(("count", "groups"), [(20, 1), (100, 2)])
 def test_the_pallas_loop_matches_the_xla_loop(count, groups):
     X, y = blobs(count)
@@ -59,9 +64,19 @@ def described(platform):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(("platform", "x64"), [("cuda", False), ("cuda", True), ("tpu", False)])
 def test_a_fit_lowers_for_other_devices(accelerator_plan, monkeypatch, platform, x64, classes):
-    monkeypatch.setattr(plan, "is_recent_gpu", lambda: True)
+    monkeypatch.setattr(devices, "is_recent_gpu", lambda: True)
     X, y = blobs(1700, classes=classes)
     fit = jax.jit(lambda X, gamma: jk.predict(jk.fit_svm(jk.rbf(gamma), X, y), X))
     with described(platform), jax.enable_x64(x64):
         program = fit.trace(X.astype(float), 0.5).lower(lowering_platforms=(platform,)).as_text()
-    assert ("triton" in program) == (platform == "cuda" and not x64)
+    assert ("triton" in program) == (platform == "cuda" and not x64 and HAS_TRITON)
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [((0, 10, 2), True), ((0, 11, 0), False), ((0, 11, 1), False), ((0, 11, 2), True), ((0, 12, 2), False)],
+)
+def test_triton_is_used_only_where_it_takes_any_card(monkeypatch, version, expected):
+    monkeypatch.setattr(devices, "is_recent_gpu", lambda: True)
+    monkeypatch.setattr(jax, "__version_info__", version)
+    assert devices.has_triton() == expected

@@ -3,7 +3,10 @@
 import datetime
 import decimal
 import inspect
+import itertools
 import json
+import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -59,13 +62,17 @@ def round_trip(path, model, **options):
     return loaded
 
 
-def edit_header(path, edit):
+def edit_entry(path, name, edit):
     with zipfile.ZipFile(path) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
-    entries["model.json"] = json.dumps(edit(json.loads(entries["model.json"])))
+    entries[name] = edit(entries[name])
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in entries.items():
             archive.writestr(name, content)
+
+
+def edit_header(path, edit):
+    edit_entry(path, "model.json", lambda text: json.dumps(edit(json.loads(text))))
 
 
 @pytest.mark.parametrize(
@@ -223,6 +230,37 @@ def test_a_bad_file_is_explained(path, classifier, spoil, message):
     spoil(path)
     with pytest.raises(ValueError, match=message):
         jk.load(path)
+
+
+def test_a_flipped_bit_never_gives_other_data(path):
+    model = jk.expansion(K, np.tile(X, (15, 1)), np.tile(Y, 15))  # with entries past one read of the zip
+    jk.save(path, model)
+    whole, refused = path.read_bytes(), 0
+    headers = [found.start() for found in re.finditer(b"NUMPY", whole)]
+    places = [*range(headers[1] - 60, headers[1] + 80), *range(len(whole) - 200, len(whole))]
+    for place, bit in itertools.product(places, (1, 4, 32, 128)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        try:
+            jax.tree.map(assert_array_equal, jk.load(path), model)
+        except ValueError as error:
+            refused += "damaged" in str(error) or pytest.fail(str(error))
+    assert refused > len(places)
+
+
+def test_a_header_that_claims_too_many_entries(path):
+    jk.save(path, jk.expansion(K, X, Y))
+    edit_entry(
+        path, "arrays/1.npy", lambda old: old.replace(b"(40, 2), }" + b" " * 11, b"(1000000000000, 2), }")
+    )
+    with pytest.raises(ValueError, match="damaged"):
+        jk.load(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permission bits")
+def test_saving_over_a_file_keeps_its_mode(path, classifier):
+    path.touch(0o600)
+    jk.save(path, classifier)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_format_1_still_opens():

@@ -82,7 +82,7 @@ def fit_ridge(
     solution = solve_ridge(problem, valid, options, unpenalised, training.examples.is_wide)
     unknowns, info, _ = solution if is_traced(solution) else to_host(solution)
     if not is_traced(info):
-        _complain(Status(info.status), kernel, alpha, max_iter)
+        _complain(Status(int(info.status)), kernel, alpha, max_iter)
 
     support = np.arange(len(X), dtype=np.int32) if centers is None else centers
     unknowns = jax.tree.map(lambda part: part.reshape(-1, *y.shape[1:]), unknowns)

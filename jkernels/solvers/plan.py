@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from jkernels.arrays import ceil_div
-from jkernels.devices import is_recent_gpu, mesh_axes, mesh_size, on_cpu
+from jkernels.devices import has_triton, mesh_axes, mesh_size, on_cpu
 from jkernels.matrices.budget import show_bytes
 from jkernels.matrices.cache import CHUNK
 from jkernels.solvers.steps import Loop
@@ -67,8 +67,7 @@ def _workers(shape: Shape, block: int, memory: int) -> int:
 def _loop(shape: Shape, eager: bool) -> Loop:
     if on_cpu() and eager:
         return Loop.CPU
-    # A fit that is traced on a CPU may yet be lowered for a GPU.
-    return Loop.BY_PLATFORM if shape.itemsize == 4 and (on_cpu() or is_recent_gpu()) else Loop.XLA
+    return Loop.TRITON if shape.itemsize == 4 and has_triton() else Loop.BY_PLATFORM
 
 
 def _block_size(shape: Shape, memory: int) -> int:

@@ -51,6 +51,6 @@ class ConvergenceWarning(UserWarning):
 
 def warn_unconverged(message: str) -> None:
     """Warn at the user's own line."""
-    package = str(Path(__file__).parents[1])
-    inside = [frame.filename.startswith(package) for frame in inspect.stack(0)]
+    package = Path(__file__).parents[1]
+    inside = [Path(frame.filename).is_relative_to(package) for frame in inspect.stack(0)]
     warnings.warn(message, ConvergenceWarning, stacklevel=inside.index(False) + 1)

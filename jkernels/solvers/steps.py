@@ -43,13 +43,16 @@ class Loop(enum.Enum):
     XLA = enum.auto()
     CPU = enum.auto()
     BY_PLATFORM = enum.auto()
+    TRITON = enum.auto()
 
 
 def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
     """The move, and the steps taken."""
     plain, cpu, cuda = (functools.partial(run, groups=groups) for run in (_xla_loop, _cpu_loop, pallas_loop))
+    if loop is Loop.TRITON:
+        return lax.platform_dependent(block, cuda=cuda, default=plain)
     if loop is Loop.BY_PLATFORM:
-        return lax.platform_dependent(block, cpu=cpu, cuda=cuda, default=plain)
+        return lax.platform_dependent(block, cpu=cpu, default=plain)
     return cpu(block) if loop is Loop.CPU else plain(block)
 
 

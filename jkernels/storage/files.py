@@ -1,10 +1,12 @@
 """Writing and reading the file."""
 
+import contextlib
+import io
 import json
 import os
+import shutil
 import tempfile
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from jkernels.arrays import is_traced
 from jkernels.model import Model, Neighbors
 from jkernels.storage.functions import Functions, match_functions, probe, restore
 from jkernels.storage.schema import FORMAT, VERSION
-from jkernels.storage.values import Decoder, Encoder
+from jkernels.storage.values import Decoder, Encoder, array_names
 
 _HEADER = "model.json"
 
@@ -44,6 +46,8 @@ def save(path: str | os.PathLike[str], model: Model | Neighbors) -> None:
                         np.lib.format.write_array(entry, array, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
 
 
@@ -67,17 +71,17 @@ def load(path: str | os.PathLike[str], *, functions: Functions = ()) -> Any:
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     unreadable = f"{path} is not a model from jkernels.save, or it is cut off or damaged. Save it again."
-    try:
-        with zipfile.ZipFile(path) as archive:
+    with open(path, "rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
             header = json.loads(archive.read(_HEADER))
             ours, version = header["format"] == FORMAT, int(header["version"])
-            entries = [name for name in archive.namelist() if ours and version <= VERSION and name != _HEADER]
-            arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
-                for name in entries
-            }
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(unreadable) from error
+            names = array_names(header) if ours and version <= VERSION else []
+            # Reading an entry to its end checks its CRC, before NumPy trusts the sizes in it.
+            entries = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in names)
+            arrays = {name: np.lib.format.read_array(entry, allow_pickle=False) for name, entry in entries}
+        except Exception as error:  # Damage makes these parsers raise errors of almost any kind.
+            raise ValueError(unreadable) from error
     if not ours:
         raise ValueError(unreadable)
     if version > VERSION:

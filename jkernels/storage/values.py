@@ -63,6 +63,13 @@ class Encoder:
         )
 
 
+def array_names(value: Any) -> list[str]:
+    """The arrays that an encoded value refers to."""
+    if isinstance(value, dict):
+        return [value["name"]] if value.get("type") == "array" else array_names(list(value.values()))
+    return [name for item in value for name in array_names(item)] if isinstance(value, list) else []
+
+
 @dataclasses.dataclass
 class Decoder:
     arrays: Mapping[str, np.ndarray]
