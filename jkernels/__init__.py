@@ -1,36 +1,15 @@
 """Composable kernels and fast kernel machines in JAX."""
 
+from jkernels.data.training import default_gamma
 from jkernels.geometry import angle, distance, expansion, inner_product, norm, polynomial_features
-from jkernels.kernels import (
-    Kernel,
-    add,
-    bspline,
-    chi2,
-    constant,
-    default_gamma,
-    dot_product,
-    exp,
-    exponential,
-    kernel,
-    laplacian,
-    linear,
-    matern,
-    multiply,
-    normalize,
-    on_columns,
-    periodic,
-    polynomial,
-    power,
-    power_series,
-    precomputed,
-    radial,
-    rational_quadratic,
-    rbf,
-    scale,
-    sigmoid,
-    warp,
-)
+from jkernels.kernels.base import Kernel, add, constant, kernel, multiply, power, scale
+from jkernels.kernels.combinators import exp, normalize, power_series
+from jkernels.kernels.nonstationary import chi2, exponential, linear, polynomial, precomputed, sigmoid
+from jkernels.kernels.profiles import dot_product, radial
+from jkernels.kernels.stationary import bspline, laplacian, matern, periodic, rational_quadratic, rbf
+from jkernels.kernels.transforms import on_columns, warp
 from jkernels.learners.calibration import calibrate
+from jkernels.learners.dual import solve_dual
 from jkernels.learners.neighbors import fit_neighbors
 from jkernels.learners.one_class import fit_one_class
 from jkernels.learners.perceptron import fit_perceptron
@@ -39,10 +18,9 @@ from jkernels.learners.svm import fit_svm
 from jkernels.learners.svr import fit_svr
 from jkernels.matrices.gram import gram, gram_diagonal, gram_matvec
 from jkernels.matrices.validity import check_kernel
-from jkernels.model import Model, Neighbors
-from jkernels.prediction import decision_function, predict, predict_proba
-from jkernels.solvers.dual import solve_dual
-from jkernels.solvers.projection import project_box_hyperplane
+from jkernels.models.model import Model, Neighbors
+from jkernels.models.prediction import decision_function, predict, predict_proba
+from jkernels.solvers.dual.projection import project_box_hyperplane
 from jkernels.solvers.report import ConvergenceWarning, FitInfo, Status
 from jkernels.storage import load, save
 from jkernels.tuning.criteria import alignment, loo_residuals, marginal_likelihood

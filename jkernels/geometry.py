@@ -3,102 +3,86 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, cast_floats, float_dtype, is_traced, namespace, vanishing_root
-from jkernels.checks import NON_NEGATIVE, as_numbers, parameter, require_finite, whole_number
-from jkernels.float64 import precisely
-from jkernels.frames import column_names
-from jkernels.kernels import Kernel, linear, normalize
-from jkernels.kernels.combinators import squared_feature_distance
-from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.examples import Examples
-from jkernels.kernels.pair import per_feature
-from jkernels.kernels.reading import as_pair, convert, read_examples, read_pair, read_rows
+from jkernels.data.examples import read_rows, with_origin
+from jkernels.data.frames import column_names
+from jkernels.data.precision import dtype_for_coefficients, rounding_error
+from jkernels.data.sparse import SparseRows
+from jkernels.data.training import Training
+from jkernels.kernels.base import Kernel, Shift, as_kernel, on_one_pair
+from jkernels.kernels.combinators import normalize, squared_feature_distance
+from jkernels.kernels.nonstationary import linear
+from jkernels.kernels.pair import Pair, per_feature
 from jkernels.kernels.stationary import read_gamma
-from jkernels.matrices.budget import read_memory
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import product
-from jkernels.mesh import on_any_mesh
-from jkernels.model import Model, stored
+from jkernels.models.building import build_model
+from jkernels.models.model import Model, require_all_digits
+from jkernels.runtime.arrays import Array, cast_floats, fetch, namespace, vanishing_root
+from jkernels.runtime.checks import NON_NEGATIVE, as_numbers, parameter, require, require_finite, whole_number
+from jkernels.runtime.compiling import compiled
+from jkernels.runtime.entry import public, result_dtype
+from jkernels.runtime.memory import DEFAULT_MEMORY, read_memory
+from jkernels.runtime.mesh import on_any_mesh
+from jkernels.runtime.tracing import known
 from jkernels.solvers.report import FitInfo
-from jkernels.wide import Wide, in_parts
 
-MOST_DEGREE = 64  # the weights overflow float32 not far above
+_ERROR_OF_AN_EXPANSION = 1e-4  # Past this, its coefficients need float64.
+MOST_DEGREE = 64  # The weights overflow float32 not far above this.
 MOST_FEATURES = 10**6
 MOST_FEATURE_ENTRIES = 2**30
 
 
+@public
 def distance(k: Any, x: Any, z: Any) -> Array:
     """‖φ(x) − φ(z)‖ = √(k(x, x) − 2 k(x, z) + k(z, z))."""
-    return vanishing_root(jnp.maximum(_in_float64(_squared_distance, read_pair(k, x, z)), 0))
+    return on_one_pair(_distance, as_kernel(k), x, z)
 
 
+def _distance(kernel: Kernel, pair: Pair) -> Array:
+    return vanishing_root(jnp.maximum(squared_feature_distance(kernel, pair), 0))
+
+
+@public
 def angle(k: Any, x: Any, z: Any) -> Array:
     """The angle between φ(x) and φ(z), in radians; π / 2 if either is zero."""
-    # Half the chord's arcsine keeps the digits of a small angle, which an arccosine loses.
-    versine = jnp.clip(_in_float64(_versine, read_pair(normalize(k), x, z)), 0, 2)
+    return on_one_pair(_angle, normalize(k), x, z)
+
+
+def _angle(cosine: Kernel, pair: Pair) -> Array:
+    """Half the chord's arcsine keeps the digits of a small angle, which an arccosine loses."""
+    versine = jnp.clip(1 - cosine.evaluate(pair), 0, 2)
     return 2 * jnp.arctan2(vanishing_root(versine), vanishing_root(2 - versine))
 
 
-def _in_float64(function: Callable[..., Array], examples: Examples) -> Array:
-    """Both measures subtract kernel values, so they magnify any rounding."""
-    return _precisely(function, examples.dtype, examples.kernel, examples.widened().sets)
-
-
-_precisely = jax.jit(precisely, static_argnums=(0, 1))
-
-
-def _squared_distance(dtype: Any, kernel: Kernel, sets: list[Array]) -> Array:
-    return squared_feature_distance(kernel, as_pair(sets, dtype))
-
-
-def _versine(dtype: Any, kernel: Kernel, sets: list[Array]) -> Array:
-    return 1 - kernel.evaluate(as_pair(sets, dtype))
-
-
+@public
 def expansion(k: Any, points: Any, coef: Any, intercept: Any = 0.0) -> Model:
     """The function f(x) = Σᵢ coefᵢ k(x, pointsᵢ) + intercept, as a model."""
-    kernel, origin = as_kernel(k), read_examples(k, points=points).origin
-    names = column_names(points)
-    points, coef = read_rows(kernel, "points", points), as_numbers("coef", coef)
+    kernel, names = as_kernel(k), column_names(points)
+    points, coef = read_rows(kernel, "points", points), as_numbers("coef", coef).astype(np.float64)
     if coef.ndim not in (1, 2) or len(coef) != len(points):
         raise ValueError(
             f"coef has shape {coef.shape}, but there are {len(points)} points. Pass one for each."
         )
     require_finite("coef", coef)
-    # Expansions can meet only if they share an origin, so one is kept only where a cast would lose digits.
-    if is_traced(points):
-        origin = np.zeros(origin.shape, origin.dtype)
-    else:
-        origin = np.where((abs(origin) > 1e4) & (points.astype(origin.dtype) != points).any(0), origin, 0)
-    examples = convert(kernel, [points], origin).widened_if_unbounded()
     intercept = parameter("intercept", intercept, scalar=coef.ndim == 1)
     intercept = namespace(intercept).full(coef.shape[1:], intercept)
-
-    def held(values: Array) -> Array | Wide:
-        rounded = values.astype(origin.dtype)
-        if not examples.is_wide:
-            return rounded
-        return Wide(rounded, (0 * rounded,) * 2) if is_traced(values) else in_parts(values.astype(np.float64))
-
-    points = jax.tree.map(lambda part: part.copy(), examples.sets[0])
-    fields = stored(points=points, weights=held(coef), intercept=held(intercept))
-    fields |= {
-        "support": np.arange(len(coef), dtype=np.int32),
-        "info": FitInfo(np.True_, np.int32(0), np.int32(0)),
-    }
-    return jax.device_put(
-        Model(examples.kernel, origin=origin, task="regress", feature_names=names, **fields)
+    examples = with_origin(kernel, [points], np.zeros(points.shape[1:], result_dtype(points))).for_sums()
+    small = rounding_error(np.float32, examples.kernel.largest_value, coef).max() <= _ERROR_OF_AN_EXPANSION
+    training = Training(examples, np.ones(len(points)), np.True_, names, DEFAULT_MEMORY)
+    info = FitInfo(np.True_, np.int32(0), np.int32(0))
+    return build_model(
+        training, dtype_for_coefficients(examples.dtype, small), coef, intercept, info, task="regress"
     )
 
 
 @on_any_mesh
+@public
 def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
     """⟨f, g⟩ = Σᵢⱼ f.coefᵢ g.coefⱼ k(f.pointsᵢ, g.pointsⱼ), without the intercepts.
 
@@ -117,17 +101,25 @@ def inner_product(f: Model, g: Model, *, memory: int | None = None) -> Array:
             f"The expansions have different columns: {f.feature_names} and {g.feature_names}. "
             "Make both from the same columns, in the same order."
         )
-    kernel, other = (_bound_kernel(each) for each in (f, g))
-    same = _require_same("kernels", kernel, other) & _require_same("origins", f.origin, g.origin)
+    require_all_digits(f)
+    require_all_digits(g)
+    kernel, dtype = _bound_kernel(f), result_dtype(f.origin)
+    same = _require_same("kernels", kernel, _bound_kernel(g))
+    # Both sets of points are measured from f's origin. That changes nothing only for a stationary kernel.
+    offset = g.origin.astype(np.float64) - f.origin.astype(np.float64)
+    if kernel.shift_effect is not Shift.CHANGES_NOTHING or isinstance(g.points, SparseRows):
+        same, offset = same & _require_same("origins", f.origin, g.origin), None
     if not len(f.points) or not len(g.points):
-        return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), f.origin.dtype)
-    sides = [f.wide_points, g.wide_points], f.wide_coef, g.wide_coef
-    return jnp.where(same, _inner_product(kernel, *sides, read_memory(memory)), jnp.nan)
+        return jnp.zeros(max(f.coef.shape[1:], g.coef.shape[1:]), dtype)
+    value = _inner_product(kernel, [f.points, g.points], offset, f.coef, g.coef, read_memory(memory))
+    return jnp.where(same, value, jnp.nan).astype(dtype)
 
 
 def _bound_kernel(model: Model) -> Kernel:
-    example, dtype = jax.ShapeDtypeStruct(model.points.shape[1:], model.points.dtype), model.origin.dtype
-    return cast_floats(model.kernel.bind(example, dtype), dtype)
+    example = jax.ShapeDtypeStruct(
+        model.points.shape[1:], model.kernel.example_dtype([model.points], model.origin.dtype)
+    )
+    return model.kernel.bind(example, model.origin.dtype)
 
 
 def norm(f: Model, *, memory: int | None = None) -> Array:
@@ -135,35 +127,32 @@ def norm(f: Model, *, memory: int | None = None) -> Array:
     return vanishing_root(jnp.maximum(inner_product(f, f, memory=memory), 0))
 
 
-@functools.partial(jax.jit, static_argnames="memory")
-def _inner_product(kernel: Kernel, points: list[Array], left: Array, right: Array, memory: int) -> Array:
-    def evaluate(dtype: Any, kernel: Kernel, points: list[Array], left: Array, right: Array) -> Array:
-        rows, columns = (prepare(kernel, side, points[1], dtype, memory) for side in points)
-        images = product(kernel, rows, columns, right.reshape(len(right), -1), memory)
-        return (left.reshape(len(left), -1) * images).sum(0).reshape(max(left.shape[1:], right.shape[1:]))
-
-    return precisely(evaluate, left.dtype, kernel, points, left, right)
-
-
-def _defining_leaves(tree: Any) -> list[Array]:
-    """A `remainder` is only the further digits of another leaf, which a traced kernel lacks."""
-    found = jax.tree.leaves_with_path(tree)
-    return [leaf for path, leaf in found if jax.tree_util.keystr(path[-1:]) != ".remainder"]
+@compiled(static_argnames="memory")
+def _inner_product(
+    kernel: Kernel, points: list[Array], offset: Array | None, left: Array, right: Array, memory: int
+) -> Array:
+    """The two sums cancel twice over, so they are always in float64."""
+    kernel, (X, Z), left, right = cast_floats((kernel, points, left, right), np.float64)
+    Z = Z if offset is None else Z + offset[None]
+    rows, columns = (prepare(kernel, side, Z, np.dtype(np.float64), memory) for side in (X, Z))
+    images = product(kernel, rows, columns, right.reshape(len(right), -1), memory)
+    return (left.reshape(len(left), -1) * images).sum(0).reshape(max(left.shape[1:], right.shape[1:]))
 
 
 def _require_same(what: str, left: Any, right: Any) -> Array:
-    ours, theirs = _defining_leaves(left), _defining_leaves(right)
-    forms = [(jax.tree.structure(side), list(map(np.shape, jax.tree.leaves(side)))) for side in (left, right)]
+    """One model may be float32 and the other float64, so they are compared in float32."""
+    ours, theirs = (jax.tree.leaves(cast_floats(fetch(side), np.float32)) for side in (left, right))
+    forms: list[Any] = [jax.tree.structure(side) for side in (left, right)]
     same: Array = forms[0] == forms[1]
     for a, b in zip(ours, theirs, strict=True) if same else ():
         same &= namespace(a, b).array_equal(a, b, equal_nan=True)
-    if not is_traced(same) and not same:
-        raise ValueError(
-            f"The expansions have different {what}, {left} and {right}, so they have no inner product."
-        )
-    return same
+    return require(
+        same,
+        lambda: f"The expansions have different {what}, {left} and {right}, so they have no inner product.",
+    )
 
 
+@public
 def polynomial_features(X: Any, degree: int, gamma: Any = 1.0, coef0: Any = 1.0) -> Array:
     """The explicit map φ with φ(x)·φ(z) = (γ x·z + coef0)^degree: all monomials, with multinomial weights.
 
@@ -171,7 +160,7 @@ def polynomial_features(X: Any, degree: int, gamma: Any = 1.0, coef0: Any = 1.0)
     """
     X, degree = read_rows(linear(), "X", X), whole_number("degree", degree)
     gamma, coef0 = read_gamma(gamma), parameter("coef0", coef0, NON_NEGATIVE)
-    first, width = int(not is_traced(coef0) and coef0 == 0), math.prod(X.shape[1:])
+    first, width = int(known(coef0) == 0), math.prod(X.shape[1:])
     count = math.comb(width - first + degree, degree) if degree <= MOST_DEGREE else math.inf
     if count * max(degree, 8) > 8 * MOST_FEATURES or count * len(X) > MOST_FEATURE_ENTRIES:
         raise ValueError(
@@ -186,13 +175,13 @@ def polynomial_features(X: Any, degree: int, gamma: Any = 1.0, coef0: Any = 1.0)
     for place in range(degree):
         repeats = np.where(factors[:, place] == factors[:, max(place - 1, 0)], repeats + 1, 1)
         weights *= np.sqrt((place + 1) / repeats)
-    dtype = float_dtype(X)
+    dtype = result_dtype(X)
     return _monomials(
         X.astype(dtype), factors, weights.astype(dtype), jnp.asarray(gamma, dtype), jnp.asarray(coef0, dtype)
     )
 
 
-@jax.jit
+@compiled
 def _monomials(X: Array, factors: Array, weights: Array, gamma: Array, coef0: Array) -> Array:
     def one(x: Array) -> Array:
         extended = jnp.append(vanishing_root(coef0), x * vanishing_root(per_feature(gamma, x)))

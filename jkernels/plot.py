@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jkernels.checks import as_numbers, one_per_row, whole_number
-from jkernels.frames import in_order
-from jkernels.labels import class_values, encode
+from jkernels.data.frames import in_order
+from jkernels.data.labels import class_values, encode
 from jkernels.matrices.gram import gram
-from jkernels.model import Model, Neighbors
-from jkernels.prediction import decision_function
+from jkernels.models.model import Model, Neighbors
+from jkernels.models.prediction import decision_function
+from jkernels.runtime.checks import as_numbers, one_per_row, whole_number
 
 try:
     import matplotlib.pyplot as plt

@@ -1,11 +1,12 @@
 import contextlib
+import gc
 import logging
 import os
 
 import jax
 import pytest
 
-from jkernels import housekeeping
+from jkernels.runtime import compiling
 
 # Compiling takes most of the suite's time, so it is kept light. Tests in other processes go without these.
 os.environ.setdefault(
@@ -26,8 +27,10 @@ def strict_promotion():
 @pytest.fixture(autouse=True)
 def room_to_compile(monkeypatch):
     """Between tests only, since some count their compilations."""
-    housekeeping.make_room_to_compile()
-    monkeypatch.setattr(housekeeping, "_SECONDS_BETWEEN_LOOKS", float("inf"))
+    if compiling._MAPS.exists() and compiling._maps_in_use() > 40_000:  # The tests' own programs count too.
+        jax.clear_caches()
+        gc.collect()
+    monkeypatch.setattr(compiling, "_SECONDS_BETWEEN_LOOKS", float("inf"))
 
 
 @pytest.fixture(params=["eager", "jit"])

@@ -7,11 +7,12 @@ import importlib.util
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from reference import blobs, close, gaussian, kkt_gap, libsvm
 
 import jkernels as jk
-from jkernels import devices
-from jkernels.solvers import plan, steps
+from jkernels.runtime import devices
+from jkernels.solvers.dual import plan, steps
 
 HAS_TRITON = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 
@@ -80,3 +81,36 @@ def test_triton_is_used_only_where_it_takes_any_card(monkeypatch, version, expec
     monkeypatch.setattr(devices, "is_recent_gpu", lambda: True)
     monkeypatch.setattr(jax, "__version_info__", version)
     assert devices.has_triton() == expected
+
+
+X, Y = blobs(1100, classes=3)
+SPARSE = scipy.sparse.random_array((40, 5000), density=0.004, format="csr", rng=0)
+MODELS = {
+    "svm": lambda k: jk.fit_svm(k, X, Y, C=k.gamma),
+    "nu-svm": lambda k: jk.fit_svm(k, X[:60], Y[:60] > 0, nu=0.3),
+    "svr": lambda k: jk.fit_svr(k, X[:60], Y[:60], solver="full"),
+    "one class": lambda k: jk.fit_one_class(k, X[:60]),
+    "ridge": lambda k: jk.fit_ridge(k, X[:60], Y[:60]),
+    "iterative ridge": lambda k: jk.fit_ridge(k, X, Y, memory=2**20),
+    "unpenalised ridge": lambda k: jk.fit_ridge(k, X[:60], Y[:60], alpha=0),
+    "centers": lambda k: jk.fit_ridge(k, X, Y, centers=9, key=jax.random.key(0)),
+    "perceptron": lambda k: jk.calibrate(
+        jk.fit_perceptron(k + jk.linear(), X, Y, key=jax.random.key(0)), X, Y
+    ),
+    "neighbors": lambda k: jk.fit_neighbors(k + jk.polynomial(2), X, Y),
+    "sparse": lambda k: jk.fit_svm(k, SPARSE, Y[:40], C=k.gamma),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_fit_prediction_and_gradient_lowers_and_a_tpu_reads_no_bits_of_a_float64(
+    accelerator_plan, name
+):
+    queries = SPARSE if name == "sparse" else X[:9]
+    loss = lambda k: jk.decision_function(MODELS[name](k), queries, pairwise=True).sum()
+    traced = jax.jit(jax.value_and_grad(loss)).trace(jk.rbf(0.5))
+    programs = {
+        platform: traced.lower(lowering_platforms=(platform,)).as_text() for platform in ("cuda", "tpu")
+    }
+    assert all("f64" in program for program in programs.values())
+    assert not [line for line in programs["tpu"].splitlines() if "bitcast_convert" in line and "f64" in line]

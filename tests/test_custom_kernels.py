@@ -193,3 +193,42 @@ def test_functions_of_a_distance_take_the_matrix_product(f, recognised):
     rows = 100 + normal(12, 5)
     assert bool(jk.expansion(f, rows, np.ones(12)).kernel.function.code.of_distance) == recognised
     close(jk.gram(f, rows), jax.vmap(jax.vmap(f, (None, 0)), (0, None))(rows, rows))
+
+
+def rolling_hash(x, z):
+    code = lambda row: jnp.abs((row * 1_103_515_245 + 12_345).sum()) // 65_536
+    return code(x) * code(z) % 9973
+
+
+def test_a_function_of_int32_rows_computes_what_it_computes_alone(run):
+    rows = np.array([[50_000, 3], [60_000, -70_000], [5, 7]], np.int32)
+    expected = [[rolling_hash(jnp.asarray(x), jnp.asarray(z)) for z in rows] for x in rows]
+    close(run(lambda rows: jk.gram(rolling_hash, rows), rows), expected)
+    close(run(jk.kernel(rolling_hash).__call__, rows[0], rows[1]), expected[0][1])
+
+
+def test_other_integer_rows_have_64_bits():
+    rows = np.array([[50_000, 3], [60_000, -70_000]])
+    close(jk.gram(lambda x, z: x @ z, rows), rows @ rows.T)
+    model = jk.fit_ridge(lambda x, z: x @ z, [[1], [2]], [1, 2], alpha=5, fit_intercept=False)
+    close(jk.predict(model, [[3], [2**31 - 1]]), [1.5, 2**30])
+
+
+def test_a_loop_that_insists_on_32_bits_still_runs():
+    def total(dtype):
+        return lambda x, z: jax.lax.scan(
+            lambda total, term: (total + term, None), jnp.zeros((), dtype), x * z
+        )[0]
+
+    rows = np.array([[1, 2], [3, 4]])
+    close(jk.gram(total(np.int32), rows), rows @ rows.T)
+    close(jk.predict(jk.expansion(total(np.float32), 1.0 * rows, [1, 1]), rows), (rows @ rows.T).sum(1))
+
+
+def test_random_features_are_the_same_in_a_float64_fit():
+    key = jax.random.key(0)
+    k, features = (
+        jk.warp(jk.linear(), lambda x: x * jax.random.normal(key, (3,))),
+        X * np.asarray(jax.random.normal(key, (3,))),
+    )
+    close(jk.predict(jk.expansion(k, X, np.ones(12)), X), (features @ features.T).sum(1))

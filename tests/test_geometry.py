@@ -89,12 +89,13 @@ def test_an_svms_margin_is_the_inverse_norm():
     close(1 / float(jk.norm(model)), 2.5, 1e-3)
 
 
-def test_far_points_meet_unless_they_needed_different_origins():
+def test_far_points_meet():
     at = lambda x: jk.expansion(jk.rbf(1), points(x), [1])
     close(jk.inner_product(at(20_000), at(20_001)), math.exp(-1))
     close(jk.inner_product(at(1_700_000_001), at(1_700_000_002)), math.exp(-1))
-    with pytest.raises(ValueError, match="different origins"):
-        jk.inner_product(at(1_700_000_001), at(0))
+    assert jk.inner_product(at(1_700_000_001), at(0)) == 0
+    shifted = jk.fit_ridge(jk.rbf(1), points(1_700_000_002), [2], fit_intercept=False)
+    close(jk.inner_product(at(1_700_000_001), shifted), math.exp(-1))
 
 
 def test_different_kernels_have_no_inner_product():

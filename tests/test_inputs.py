@@ -2,16 +2,20 @@
 
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
 from sklearn.datasets import load_breast_cancer
 from sklearn.svm import SVC
 
 import jkernels as jk
-from jkernels.sparse import SparseRows
+from jkernels.data.sparse import SparseRows
+from jkernels.sklearn import SVC as OurSVC
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 4, (60, 4)).astype(float)
@@ -38,6 +42,9 @@ FORMS = {
     "memory-mapped": memory_mapped,
     "JAX": lambda _: jnp.asarray(X),
     "CSR matrix": lambda _: scipy.sparse.csr_matrix(X),
+    "BCOO": lambda _: BCOO.fromdense(X),
+    "BCSR": lambda _: BCSR.fromdense(X),
+    "Arrow table": lambda _: pa.Table.from_pandas(FRAME),
     "COO array": lambda _: scipy.sparse.coo_array(X),
 }
 
@@ -124,8 +131,7 @@ def test_a_kernel_that_needs_dense_rows_is_refused_with_their_size():
 def test_unscaled_features_finish_in_float64():
     features, labels = (values[:60] for values in load_breast_cancer(return_X_y=True))
     model = jk.fit_svm(jk.linear(), features, labels, C=0.5)
-    coef = np.float64(model.coef) + np.float64(model.remainders).sum(0)
-    normal = coef @ features[np.asarray(model.support)]
+    normal = model.coef @ features[np.asarray(model.support)]
     decisions = features @ normal + float(model.intercept)
     np.testing.assert_allclose(jk.decision_function(model, features), decisions, atol=2e-3)
     # Weak duality: the primal objective meets the dual's only at the optimum.
@@ -165,3 +171,37 @@ def test_a_model_does_not_change_with_the_array_that_its_kernel_came_from(make):
     model = jk.fit_svm(make(K), rows, [0, 1], C=10)
     K *= 3
     np.testing.assert_allclose(jk.decision_function(model, rows), [-1, 1], atol=1e-3)
+
+
+def test_an_arrow_table_has_names_and_not_data_as_its_columns():
+    table = pa.Table.from_pandas(FRAME)
+    model = jk.fit_svm(KERNEL, table, Y)
+    np.testing.assert_array_equal(
+        jk.predict(model, table.slice(9).select(list("dbca"))), jk.predict(model, X[9:])
+    )
+
+
+@pytest.mark.parametrize("rows", [scipy.sparse.csr_array(X), TEXT[:60]], ids=["made dense", "kept sparse"])
+def test_one_sparse_row_alone_gets_the_remedy(rows):
+    with pytest.raises(ValueError, match=r"X\[None\]"):
+        jk.predict(jk.fit_svm(jk.rbf(0.2), rows, Y), rows[0])
+
+
+def test_a_model_that_stayed_sparse_takes_traced_queries():
+    model, queries = jk.fit_svm(jk.rbf(0.2), TEXT[:60], Y), TEXT[60:64].toarray()
+    found = jax.jit(jk.decision_function)(model, queries)
+    np.testing.assert_allclose(found, jk.decision_function(model, queries), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(jk.fit_svm, jk.fit_svr, jk.fit_ridge, jk.fit_perceptron, jk.fit_neighbors, jk.alignment),
+        lambda k, X, y: jk.cross_validate(lambda C, X, y: jk.fit_svm(k, X, y, C=C), np.ones(1), X, y),
+        lambda k, X, y: jk.calibrate(jk.fit_svm(k, X, Y), X, y),
+        lambda k, X, y: OurSVC(kernel=k).fit(X, y),
+    ],
+)
+def test_masked_labels_are_refused(call):
+    with pytest.raises(ValueError, match="y has masked entries"):
+        call(KERNEL, X, np.ma.masked_array(Y, np.arange(60) < 3))

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import gc
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,9 @@ import pytest
 from reference import blobs, close, libsvm, normal
 
 import jkernels as jk
-from jkernels import housekeeping, pacing
 from jkernels.learners import one_vs_one
+from jkernels.runtime import compiling, loops
+from jkernels.solvers.linear import iterative
 
 FITS = {
     "svm": jk.fit_svm,
@@ -73,22 +73,25 @@ def test_small_classes_are_not_padded_to_a_large_one(monkeypatch, run):
     )
 
 
-@pytest.mark.parametrize("options", [{"centers": np.arange(0, 150, 5), "memory": 2**16}, {"memory": 2**16}])
-def test_a_ridge_fit_in_short_calls_gives_the_same_model(monkeypatch, options):
+def test_a_ridge_fit_in_short_calls_gives_the_same_model(monkeypatch):
     X, y = normal(150, 4), normal(150, seed=1)
-    fit = lambda: jk.predict(jk.fit_ridge(jk.rbf(0.5), X, y, tol=1e-6, **options), X)
+    fit = lambda: jk.predict(jk.fit_ridge(jk.rbf(0.5), X, y, tol=1e-6, memory=2**16), X)
     whole = fit()
-    monkeypatch.setattr(pacing, "_MULTIPLY_ADDS_ON_A_CPU", 2**16 // 3)
+    monkeypatch.setattr(iterative, "_MULTIPLY_ADDS_IN_A_BAND", 2**16 // 3)
+    loops._advance.clear_cache()
     close(fit(), whole, 1e-4)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-@pytest.mark.parametrize(("limit", "clears"), [(10**9, 0), (10, 1)])
-def test_compiled_programs_are_dropped_before_memory_maps_run_out(monkeypatch, tmp_path, limit, clears):
-    cleared = []
-    (tmp_path / "limit").write_text(str(limit))
-    monkeypatch.setattr(housekeeping, "_MOST_MAPS", tmp_path / "limit")
-    monkeypatch.setattr(housekeeping, "_SECONDS_BETWEEN_LOOKS", 0)
-    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
-    jk.gram(jk.linear(), [[1.0]])
-    assert len(cleared) == clears
+def test_only_our_own_programs_are_dropped_when_memory_maps_run_out(monkeypatch, tmp_path, compilations):
+    theirs, ours = jax.jit(jnp.cumsum), lambda: jk.gram(jk.linear(), [[1.0]])
+    theirs(np.ones(3)), ours()
+    (tmp_path / "limit").write_text("65530")
+    (tmp_path / "maps").write_text("\n" * 50_000)  # The user's own, which dropping programs does not free.
+    settings = {"_MOST_MAPS": tmp_path / "limit", "_MAPS": tmp_path / "maps", "_SECONDS_BETWEEN_LOOKS": 0}
+    for name, value in (settings | {"_watch": compiling._Watch()}).items():
+        monkeypatch.setattr(compiling, name, value)
+    with compilations() as first:
+        ours()
+    with compilations() as later:
+        ours(), theirs(np.ones(3))
+    assert first and not later

@@ -50,6 +50,11 @@ def test_more_entries_than_int32_can_count():
     close(jk.gram_matvec(jk.rbf(1), parity[:, None], parity[:, None], v), np.exp(-parity))
 
 
+def test_rows_too_large_for_float32():
+    close(jk.gram(jk.rbf(1), [[0.0], [1e300]]), np.eye(2))
+    close(jk.gram(jk.rbf(1), [[1e300], [1e300]]), np.ones((2, 2)))
+
+
 def test_no_rows():
     assert jk.gram(MIXED, X[:0], Z).shape == (0, len(Z))
     assert jk.gram_diagonal(MIXED, X[:0]).shape == (0,)
@@ -79,8 +84,6 @@ def test_new_hyperparameters_compile_nothing(compilations):
         (lambda k: jk.gram(k, [["a"]]), "real numbers"),
         (lambda k: jk.gram(k, X + 1j), "real numbers"),
         (lambda k: jk.gram(k, np.ma.masked_less(X, 0)), "masked"),
-        (lambda k: jk.gram(k, [[0.0], [1e300]]), "too large"),
-        (lambda k: jk.gram(k, [[1e300], [1e300]]), "too large"),
         (lambda k: jk.gram(k, X, memory=100), "memory"),
         (lambda k: jk.gram_matvec(k, X, Z, V[1:]), "V must"),
         (lambda k: jk.check_kernel(k, X[:0]), "rows"),

@@ -113,7 +113,7 @@ def test_vmap_over_traced_labels_and_eta():
 
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="NaN or infinity"):
-        jk.fit_perceptron(jk.linear(), 1e20 * X, NOISY)
+        jk.fit_perceptron(jk.linear(), 1e200 * np.float64(X), NOISY)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_products_are_not_rounded_to_tf32():
 
 def test_a_users_products_ask_for_full_precision():
     program = jax.jit(lambda X: jk.gram(lambda x, z: x @ z, X)).lower(normal(8, 4)).as_text()
-    products = [line for line in program.splitlines() if "dot_general" in line]
+    products = [line for line in program.splitlines() if "dot_general" in line and "xf32>" in line]
     assert products and all("HIGHEST" in line for line in products)
 
 

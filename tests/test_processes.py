@@ -70,3 +70,21 @@ def test_ctrl_c_stops_a_fit_in_threads_and_leaves_the_process_usable():
             process.wait(1)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "usable True\n"
+
+
+FORKED = """
+import multiprocessing, warnings, jkernels as jk
+warnings.simplefilter("ignore")
+model = jk.fit_svm(jk.rbf(1.0), [[0.0], [1.0]], [0, 1])
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    try:
+        pool.apply_async(jk.predict, (model, [[0.5]])).get(60)
+    except RuntimeError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_is_told_to_spawn():
+    with started("-c", FORKED) as process:
+        assert '"spawn"' in process.communicate(timeout=120)[0]

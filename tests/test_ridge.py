@@ -148,7 +148,7 @@ def test_large_fits_keep_to_their_budget(centers):
     ("options", "message"),
     [
         ({"alpha": -1}, "alpha must be non-negative"),
-        ({"alpha": [1, 2]}, "one number"),
+        ({"alpha": [1, 2, 3]}, "one for each target"),
         ({"tol": 0}, "tol must be positive"),
         ({"alpha": 0, "memory": STORED}, "Raise memory"),
         ({"centers": 200, "memory": STORED}, "fewer centers"),
@@ -166,3 +166,15 @@ def test_bad_options(options, message):
 def test_least_squares_states_its_size_limit():
     with pytest.raises(ValueError, match="at most 5,120 rows"):
         jk.fit_ridge(K, normal(5121, 1), normal(5121), alpha=0)
+
+
+def test_a_penalty_for_each_target(run):
+    found = run(
+        lambda alpha: jk.predict(jk.fit_ridge(K, X, Y, alpha=alpha, sample_weight=WEIGHTS), QUERIES),
+        np.array([0.3, 3]),
+    )
+    close(found, np.stack([exact(0.3)[:, 0], exact(3)[:, 1]], 1), 1e-4)
+
+
+def test_drawn_centers_avoid_rows_of_weight_zero():
+    assert WEIGHTS[np.asarray(jk.fit_ridge(K, X, Y, sample_weight=WEIGHTS, centers=50).support)].all()

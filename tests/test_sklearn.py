@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import kernel_ridge, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -114,7 +117,7 @@ def test_no_support_vectors():
     assert fitted.dual_coef_.shape == (1, 0) and fitted.n_support_ == 0
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "laplacian", "cosine"])
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "laplacian", "cosine", "sigmoid", RBF(2.0)])
 def test_ridge_is_scikit_learns(kernel):
     fitted, reference = both("KernelRidge", X, np.stack([TARGETS, X[:, 0]], 1), CODES + 1.0, kernel=kernel)
     assert_allclose(fitted.dual_coef_, reference.dual_coef_, atol=2e-3, strict=True)
@@ -157,7 +160,7 @@ def test_cross_validation_cuts_a_precomputed_matrix_both_ways():
         (ours.SVC(gamma="wide"), "gamma must be"),
         (ours.SVC(cache_size=0), "cache_size must be"),
         (ours.SVC(decision_function_shape="all"), "decision_function_shape must be"),
-        (ours.NuSVC(probability=True), r"CalibratedClassifierCV\(NuSVC"),
+        (ours.KernelRidge(kernel="chi2"), "^chi2 needs non-negative features"),
     ],
 )
 def test_bad_parameters_are_named(estimator, message):
@@ -240,7 +243,7 @@ for name in ("sklearn", "plot"):
 def test_the_linear_attributes_give_the_decisions_on_awkward_features(y, scale, shift):
     rows = X * scale + shift
     svc = ours.SVC(kernel="linear", decision_function_shape="ovo").fit(rows, y)
-    assert svc.model_.origin.any() if shift else svc.model_.remainders is not None
+    assert svc.model_.origin.any() if shift else svc.model_.precision == "float64"
     assert_allclose((rows @ svc.coef_.T + svc.intercept_).squeeze(), svc.decision_function(rows), atol=1e-3)
 
 
@@ -248,3 +251,57 @@ def test_the_model_of_an_estimator_remembers_its_columns():
     frame = pd.DataFrame(X, columns=["a", "b"])
     svc = ours.SVC().fit(frame, TWO)
     assert_array_equal(jk.predict(svc.model_, frame[["b", "a"]]), svc.predict(frame))
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelRidge"])
+def test_scikit_learns_own_parameters_fit_and_give_all_its_attributes(name):
+    reference = theirs(name)().fit(X, TWO)
+    fitted = getattr(ours, name)(**reference.get_params()).fit(X, TWO)
+    assert not hasattr(fitted, "predict_proba")
+    assert [
+        key for key in vars(reference) if key.endswith("_") and key[0] != "_" and not hasattr(fitted, key)
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "params", [{"alpha": [0.1, 3]}, {"kernel": "poly", "degree": 2.5}, {"kernel": "additive_chi2"}], ids=str
+)
+def test_ridge_takes_what_scikit_learns_takes(params):
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn warns of an indefinite kernel.
+        fitted, reference = both("KernelRidge", abs(X), np.stack([TARGETS, X[:, 0]], 1), **params)
+    assert_allclose(fitted.predict(abs(QUERIES)), reference.predict(abs(QUERIES)), atol=2e-3)
+
+
+@pytest.mark.parametrize("y", [TWO, MANY], ids=["two", "many"])
+@pytest.mark.parametrize("name", ["SVC", "NuSVC"])
+def test_probabilities(name, y):
+    fitted = getattr(ours, name)(probability=True, random_state=0).fit(X, y)
+    reference = CalibratedClassifierCV(theirs(name)(), ensemble=False).fit(X, y)
+    probabilities = fitted.predict_proba(QUERIES)
+    assert_allclose(probabilities.sum(1), 1, atol=1e-6)
+    assert (
+        abs(probabilities - reference.predict_proba(QUERIES)).mean() < 0.1
+    )  # They couple pairs differently.
+    assert_array_equal(
+        fitted.decision_function(QUERIES), getattr(ours, name)().fit(X, y).decision_function(QUERIES)
+    )
+    if y is TWO:
+        log_odds = fitted.probB_ - fitted.probA_ * fitted.decision_function(QUERIES)
+        assert_allclose(probabilities[:, 1], 1 / (1 + np.exp(-log_odds)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [ours.SVR(), ours.NuSVR(), ours.OneClassSVM(), ours.SVC(class_weight="balanced")], ids=repr
+)
+def test_rows_of_weight_zero_have_no_say(estimator):
+    kept, estimator = np.arange(60) % 5 > 0, clone(estimator).set_params(tol=1e-5)
+    rows, y = np.where(kept[:, None], X, 9 * X), np.where(kept, TWO, 3)
+    expected = outputs(clone(estimator).fit(rows[kept], y[kept]), QUERIES)
+    assert_allclose(outputs(estimator.fit(rows, y, sample_weight=kept), QUERIES), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("category", [ConvergenceWarning, jk.ConvergenceWarning])
+def test_a_filter_on_either_convergence_warning_catches_the_estimators(category):
+    with pytest.warns(category, match="max_iter=1 ") as warned:
+        ours.SVC(max_iter=1).fit(X, TWO)
+    assert warned[0].filename == __file__

@@ -16,10 +16,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_breast_cancer
 
 import jkernels as jk
-from jkernels.labels import StaticClasses
-from jkernels.sparse import SparseRows
+from jkernels.data.labels import StaticClasses
+from jkernels.data.sparse import SparseRows
 from jkernels.storage.schema import RECORDS
 
 rng = np.random.default_rng(0)
@@ -102,7 +103,7 @@ def test_precomputed(path):
 
 
 def test_optional_fields(path, classifier):
-    fields = {"labels": jnp.arange(3), "remainders": jnp.ones((2, 3)), "feature_names": ("a", 1, ("b", "c"))}
+    fields = {"labels": jnp.arange(3), "feature_names": ("a", 1, ("b", "c"))}
     round_trip(path, classifier.replace(**fields))
 
 
@@ -221,7 +222,7 @@ def test_what_cannot_be_saved_is_named(path, classifier):
         (lambda path: path.write_bytes(b""), "not a model"),
         (lambda path: zipfile.ZipFile(path, "w").close(), "not a model"),
         (lambda path: edit_header(path, lambda header: header | {"format": "other"}), "not a model"),
-        (lambda path: edit_header(path, lambda header: header | {"version": 4}), "format 4.*Upgrade"),
+        (lambda path: edit_header(path, lambda header: header | {"version": 5}), "format 5.*Upgrade"),
         (lambda path: edit_header(path, lambda header: header | {"model": {"type": "new"}}), "new.*Upgrade"),
     ],
 )
@@ -281,7 +282,7 @@ def test_format_3_still_opens():
     """Never write this file again. It is the expansion 0.1 + k(x, 0) + k(x, 1e9 + 0.025), of period 0.1."""
     model = jk.load(FIXTURE.with_name("format3.jk"))
     assert_allclose(jk.predict(model, [[0.05]]), [0.1 + np.exp(-2) + np.exp(-1)], atol=1e-5)
-    assert model.intercept_remainders.any()
+    assert model.intercept == 0.1
 
 
 def test_an_exported_predictor_needs_only_jax(classifier):
@@ -290,3 +291,35 @@ def test_an_exported_predictor_needs_only_jax(classifier):
     served = jax.export.deserialize(exported.serialize())
     expected = jk.decision_function(classifier, QUERIES)
     assert_allclose(served.call(QUERIES.astype(np.float32)), expected, atol=1e-5)
+
+
+def test_format_4_still_opens():
+    """Never write this file again. It is the float64 expansion (1e8 + 0.1) x − 1e8 x."""
+    assert_allclose(jk.predict(jk.load(FIXTURE.with_name("format4.jk")), [[2.0]]), [0.2], atol=1e-6)
+
+
+def product(x, z):
+    return x @ z
+
+
+def hashed(x, z):
+    return (x[0] * 1_103_515_245 % 101) * (z[0] * 1_103_515_245 % 101)
+
+
+def cubed(x, z):
+    return (x @ z) ** 3
+
+
+@pytest.mark.parametrize(("function", "expected"), [(product, 7.7e9), (hashed, 990), (cubed, 1.16963e29)])
+def test_integer_functions_of_format_3_predict_as_they_did(function, expected):
+    """Never write these files again. Each is k(x, 50,000) + k(x, 60,000)."""
+    model = jk.load(FIXTURE.with_name(f"format3-{function.__name__}.jk"), functions=[function])
+    assert_allclose(jk.predict(model, [[70_000]]), [expected], rtol=1e-4)
+
+
+def test_a_model_from_64_bit_mode_keeps_its_digits_in_32_bit_mode(path):
+    rows, targets = load_breast_cancer(return_X_y=True)
+    with jax.enable_x64():
+        jk.save(path, model := jk.fit_ridge(jk.linear(), rows, targets))
+        expected = np.asarray(jk.predict(model, rows))
+    assert_allclose(jk.predict(jk.load(path), rows), expected, atol=1e-4)

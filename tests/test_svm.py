@@ -1,5 +1,7 @@
 """Two-class SVMs against LIBSVM. 64 rows are one block, and 640 are several."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -162,8 +164,7 @@ def test_a_fit_leaves_64_bit_mode_off():
         ({"classes": [0, 2]}, "not in classes"),
         ({"C": 0}, "C must be positive"),
         ({"C": -1}, "C must be positive"),
-        ({"C": np.inf}, "C must be positive and finite"),
-        ({"C": 1e300}, "C, as float32"),
+        ({"C": np.nan}, "C must be positive and finite"),
         ({"C": [1, 2]}, "vmap"),
         ({"sample_weight": -y}, "sample_weight"),
         ({"sample_weight": 0 * y}, "sample_weight"),
@@ -182,3 +183,10 @@ def test_a_fit_leaves_64_bit_mode_off():
 def test_bad_input_is_named(change, cause):
     with pytest.raises(ValueError, match=cause):
         jk.fit_svm(k, **{"X": X, "y": y} | change)
+
+
+def test_a_warning_reaches_a_script_whose_path_starts_as_the_packages_does():
+    script = f"{Path(jk.__file__).parent}_demo.py"
+    with pytest.warns(jk.ConvergenceWarning) as warned:
+        exec(compile("jk.fit_svm(k, X, y, max_iter=1)", script, "exec"))
+    assert warned[0].filename == script

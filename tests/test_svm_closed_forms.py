@@ -78,9 +78,31 @@ def test_64_bit_rows_keep_their_digits_in_a_model():
     close(jk.decision_function(model, X), [-1, 1, 0.553002], TOLERANCE)
 
 
-def test_a_kernel_that_overflows_is_an_error():
+def test_a_kernel_that_overflows_float32_is_solved_and_one_that_overflows_float64_is_an_error():
+    X = points(1000, -1000)
+    close(jk.decision_function(jk.fit_svm(jk.polynomial(7, coef0=0), X, [-1, 1]), X), [-1, 1], TOLERANCE)
     with pytest.raises(ValueError, match="overflow"):
-        jk.fit_svm(jk.polynomial(7, coef0=0), points(1000, -1000), [-1, 1])
+        jk.fit_svm(jk.polynomial(71, coef0=0), X, [-1, 1])
+
+
+def test_a_hard_margin(run):
+    X, y = points(0, 1, 3, 4), [0, 0, 1, 1]
+    model = run(lambda X: jk.fit_svm(jk.linear(), X, y, C=np.inf), X)
+    close(jk.decision_function(model, X), [-2, -1, 1, 2], TOLERANCE)
+    close(model.info.objective, 0.5, TOLERANCE)
+    for rows in (X, points(0, 0, 0, 4)):
+        with pytest.raises(ValueError, match="C=inf there is no margin"):
+            jk.fit_svm(jk.linear(), rows, [0, 1, 0, 1], C=np.inf)
+
+
+def test_a_hard_tube():
+    close(
+        jk.predict(jk.fit_svr(jk.linear(), points(0, 1), [0, 1], C=np.inf), points(0, 1)),
+        [0.1, 0.9],
+        TOLERANCE,
+    )
+    with pytest.raises(ValueError, match="Use a finite C"):
+        jk.fit_svr(jk.linear(), points(0, 0), [0, 1], C=np.inf)
 
 
 @pytest.mark.parametrize(

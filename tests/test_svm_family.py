@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from reference import close, points
+from reference import close, normal, points
 from sklearn.datasets import load_diabetes
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 
@@ -107,3 +107,18 @@ def test_nu_takes_a_coarse_tolerance():
 def test_bad_options(fit, message):
     with pytest.raises(ValueError, match=message):
         fit()
+
+
+@pytest.mark.parametrize("nu", [1e-6, 0.01, 0.1, 0.5])
+@pytest.mark.parametrize("gamma", [1e-4, 0.25, 1, 100])
+@pytest.mark.parametrize("rows", [200, 2000])
+def test_one_class_keeps_the_promise_of_nu(rows, gamma, nu):
+    X = normal(rows, 4) if rows == 200 else np.random.default_rng(0).random((rows, 4))
+    model = jk.fit_one_class(jk.rbf(gamma), X, nu=nu)
+    assert (jk.predict(model, X) == -1).mean() <= nu <= len(model.points) / rows
+    assert jk.predict(model, X[:1] + 1000) == -1
+
+
+def test_nu_without_a_margin_leads_with_that_cause():
+    with pytest.raises(ValueError, match=r"^With nu=0\.1 there is no margin"):
+        jk.fit_svm(jk.rbf(0.05), normal(300, 2), np.arange(300) % 2, nu=0.1)

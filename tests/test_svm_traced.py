@@ -67,7 +67,7 @@ def test_types_of_a_traced_fit(solver, dtype, x64):
 
     def fit_and_predict(X, y, C):
         model = jk.fit_svm(jk.rbf(0.5), X, y, C=C, classes=[0, 1, 2], class_weight="balanced", solver=solver)
-        return jk.predict(model, X), model.coef, model.info.gap
+        return jk.predict(model, X), jk.decision_function(model, X), model.info.gap
 
     with jax.enable_x64(x64):
         _, *floats = jax.jit(fit_and_predict).lower(X.astype(dtype), y, 1.0).out_info

@@ -88,11 +88,9 @@ def libsvm(problem: Generated) -> np.ndarray | None:
 
 def faults_of(problem: Generated, model: jk.Model, theirs: np.ndarray | None) -> tuple[list[str], float]:
     """What is wrong with a model that claims to have converged, and its gap in float64."""
-    K, y, C = exact_gram(problem, np.asarray(model.origin)), problem.y, float(np.float32(problem.C))
+    K, y, C = exact_gram(problem, np.asarray(model.origin)), problem.y, problem.C
     beta = np.zeros(len(y))
-    beta[np.asarray(model.support)] = np.array(
-        [model.coef, *(() if model.remainders is None else model.remainders)], float
-    ).sum(0)
+    beta[np.asarray(model.support)] = model.coef
     sums = K @ beta
     gradient, share = y - sums, beta * y / C
     can_rise, can_fall = (

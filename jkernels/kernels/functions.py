@@ -2,8 +2,10 @@
 
 As a static argument a function would go stale when a value in its closure changed, and would hide
 tracers from `grad`. Its traced program has neither fault, and equal programs share compiled code.
+It is traced for float32 and float64 at once, since its closure may change before the second is needed.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
@@ -12,32 +14,35 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import AbstractMesh, use_abstract_mesh
 
-from jkernels.arrays import Array, cast_floats, is_float, is_traced, vanishing_root
-from jkernels.kernels.base import show
-from jkernels.kernels.integers import without_wrapping
-from jkernels.kernels.programs import all_steps, without_numbers
+from jkernels.kernels import programs
 from jkernels.kernels.recognition import OfDistance, of_distance
-from jkernels.kernels.widening import can_widen, run_widened
-from jkernels.records import Record, static
+from jkernels.runtime.arrays import Array, is_float, vanishing_root
+from jkernels.runtime.entry import as_a_caller, callers_x64
+from jkernels.runtime.records import Record, show, static
+from jkernels.runtime.tracing import is_traced
+
+_TYPE_ERRORS = TypeError, jax.dtypes.TypePromotionError
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Code:
-    """The static half of a function. Once traced, it compares by its program's content."""
+    """The static half of a function. Once traced, it compares by its programs' content."""
 
     name: str
-    source: Callable[..., Any] | None  # None once it is known to close over tracers
+    source: Callable[..., Any] | None  # This is None once it is known to close over tracers.
     options: dict[str, Any]
-    jaxpr: Jaxpr | None = None
+    signature: Hashable = None  # These are the kinds of arguments that it was traced for.
+    jaxprs: tuple[Jaxpr, ...] = ()  # The first is for the type of the scores, and the last for float64.
     content: Hashable = None
 
     @functools.cached_property
-    def of_distance(self) -> OfDistance | None:
-        """For a function of two float examples."""
-        return of_distance(self.jaxpr) if self.jaxpr and is_float(self.jaxpr.invars[0].aval) else None
+    def of_distance(self) -> tuple[OfDistance, ...] | None:
+        """Each program as one of ‖x − z‖, if this is such a function of two float examples."""
+        found = [of_distance(jaxpr) if is_float(jaxpr.invars[0].aval) else None for jaxpr in self.jaxprs]
+        return tuple(filter(None, found)) if found and all(found) else None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Code) or self.content != other.content:
@@ -48,14 +53,18 @@ class Code:
         return hash(self.content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Code, (self.name, self.source, self.options)  # a program cannot be pickled; trace it again
+        return Code, (
+            self.name,
+            self.source,
+            self.options,
+        )  # A program cannot be pickled, but can be retraced.
 
 
 class Function(Record):
     code: Code = static()
     params: dict[str, Any]
-    captured: tuple[Array, ...] = ()
-    numbers: tuple[Array, ...] = ()  # the floats in its code, which a file leaves to that code
+    captured: tuple[Array, ...] = ()  # These are the arrays that it closes over.
+    numbers: tuple[tuple[Array, ...], ...] = ()  # These are the floats in each program's code.
 
     @classmethod
     def wrap(cls, source: Callable[..., Any], arguments: dict[str, Any]) -> "Function":
@@ -68,108 +77,111 @@ class Function(Record):
             for name, value in arguments.items()
             if not any(isinstance(leaf, numeric) for leaf in jax.tree.leaves(value))
         }
-        code = Code(getattr(source, "__name__", type(source).__name__), source, options)
         params = {name: arguments[name] for name in arguments if name not in options}
-        # Copies, as JAX may share a NumPy array's memory, and writing to it would change a fitted model.
-        return cls(
-            code, jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, params)
+        return cls(Code(function_name(source), source, options), jax.tree.map(_own_copy, params))
+
+    def trace(self, example: jax.ShapeDtypeStruct, arity: int, dtype: Any) -> "Function":
+        """This function with its programs for `arity` such examples, where scores have the type `dtype`."""
+        code, arguments = self.code, (example, *jax.tree.leaves(self.params))
+        signature = tuple(
+            (np.shape(each), is_float(each) or np.dtype(jnp.result_type(each))) for each in arguments
         )
-
-    def trace(
-        self, inputs: list[jax.ShapeDtypeStruct], dtype: Any, integer_result: bool = False
-    ) -> "Function":
-        """This function with its program for these inputs. A float result gets `dtype`.
-
-        So does a sum or product of integers, unless its reader needs an `integer_result`.
-        """
-        code, params = self.code, cast_floats(self.params, dtype)
-        types = [(value.shape, value.dtype) for value in (*inputs, *map(jax.typeof, jax.tree.leaves(params)))]
-        if code.jaxpr is not None and types == _types(code.jaxpr.invars[-len(types) :]):
+        if signature == code.signature:
             return self
-        if (source := code.source) is None:
+        if code.source is None:
             raise TypeError(
                 f"{self} closed over a traced value, so it takes only the type of data that it first saw. "
                 "Convert all data to one type, or pass the value by name, as in kernel(f, gamma=gamma)."
             )
+        traces = self._traces(example, arity, dtype)
+        captured = tuple(map(_own_copy, traces[-1].consts))
+        if _shapes(captured) == _shapes(self.captured):
+            captured = self.captured
+        jaxprs, numbers = zip(*(programs.without_numbers(each.jaxpr) for each in traces), strict=True)
+        source = None if is_traced(traces[0].consts) else code.source  # jit's caches would keep them alive.
+        content = programs.content(jaxprs), programs.derivative_rules(jaxprs[0])
+        code = Code(code.name, source, code.options, signature, jaxprs, content)
+        return Function(code, self.params, captured, numbers)
 
-        def fresh(inputs: list[Array], params: dict[str, Any]) -> Array:  # JAX caches traces by function
-            result = jnp.asarray(source(*inputs, **params, **code.options))
-            return result.astype(dtype) if is_float(result) else result
+    def _traces(self, example: jax.ShapeDtypeStruct, arity: int, dtype: Any) -> list[ClosedJaxpr]:
+        """The program as the user would run it, and then its float64 twin if it has one."""
+        x64 = callers_x64() or example.dtype == np.int64
+        try:
+            own = self._program(example, arity, dtype, x64)
+        except _TYPE_ERRORS:
+            if x64 == callers_x64():
+                raise
+            # A loop that carries an int32 cannot take int64 rows, so it gets what it would get from JAX.
+            return [self._program(example, arity, dtype, False)]
+        # In 64-bit mode, int32 sums would wrap elsewhere and random numbers would come out differently.
+        if dtype == np.float64 or example.dtype == np.int32 or programs.uses(own.jaxpr, "random_"):
+            return [own]
+        with (
+            contextlib.suppress(*_TYPE_ERRORS),
+            jax.numpy_dtype_promotion("standard"),
+        ):  # It may insist on float32.
+            twin = self._program(example, arity, np.float64, True)
+            if _shapes(twin.consts) == _shapes(own.consts):
+                return [own, twin]
+        return [own]
 
+    def _program(self, example: jax.ShapeDtypeStruct, arity: int, dtype: Any, x64: bool) -> ClosedJaxpr:
+        source, options = self.code.source, self.code.options
+        assert source is not None
+
+        def fresh(examples: list[Array], params: dict[str, Any]) -> Array:  # JAX caches traces by function.
+            return jnp.asarray(source(*examples, **params, **options))
+
+        def abstract(value: Any) -> Any:
+            own = (
+                dtype
+                if is_float(value)
+                else jax.dtypes.canonicalize_dtype(getattr(value, "dtype", type(value)), True)
+            )
+            return jax.ShapeDtypeStruct(np.shape(value), own)
+
+        inputs = [example] * arity, self.params
         try:
             # A GPU would round `x @ z` to 10 bits, and a program that named a mesh could not run within one.
-            with jax.default_matmul_precision("highest"), use_abstract_mesh(AbstractMesh((), ())):
-                closed = jax.make_jaxpr(fresh)(inputs, params)
-                if not is_float(inputs[0]):
-                    closed = without_wrapping(closed, dtype, integer_result)
+            with (
+                as_a_caller(x64),
+                jax.default_matmul_precision("highest"),
+                use_abstract_mesh(AbstractMesh((), ())),
+            ):
+                return jax.make_jaxpr(fresh)(*jax.tree.map(abstract, inputs))
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(
                 f"JAX cannot trace {self}. Write it with jax.numpy, and jnp.where in place of `if`."
             ) from error
-        # Copies, so that writing to a closed-over NumPy array later does not change a fitted model.
-        captured = tuple(
-            value if isinstance(value, jax.Array) else np.array(value) for value in closed.consts
-        )
-        if list(map(np.shape, captured)) == list(map(np.shape, self.captured)):
-            captured = self.captured
-        jaxpr, numbers = without_numbers(closed.jaxpr)
-        kept = None if is_traced(closed.consts) else source  # jit's caches would keep the tracers alive
-        content = _content(jaxpr), _rules(closed)
-        return Function(Code(code.name, kept, code.options, jaxpr, content), self.params, captured, numbers)
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
-        assert self.code.jaxpr is not None
-        return jax.ShapeDtypeStruct(*_types(self.code.jaxpr.outvars)[0])
+        return jax.ShapeDtypeStruct(*programs.types_of(self.code.jaxprs[0].outvars)[0])
 
-    @property
-    def has_fixed_precision(self) -> bool:
-        return self.code.jaxpr is None or not can_widen(self.code.jaxpr)
-
-    @property
-    def casts_integers(self) -> bool:
-        assert self.code.jaxpr is not None
-        casts = (
-            step for step in all_steps(self.code.jaxpr.eqns) if step.primitive.name == "convert_element_type"
-        )
-        return any(step.invars[0].aval.dtype.kind == "i" and is_float(step.outvars[0].aval) for step in casts)
+    def __call__(self, dtype: Any, *inputs: Array) -> Array:
+        """The result, by the program that suits `dtype`."""
+        return self._run(dtype, self.code.jaxprs[_place_of(dtype)], (), inputs)
 
     def of_squared_distance(self, square: Array) -> Array:
         """The result for any two examples that far apart, if `code.of_distance` allows it."""
         assert self.code.of_distance is not None
-        jaxpr, squared = self.code.of_distance
-        distances = (square if each else vanishing_root(square) for each in squared)
-        rest = self.replace(
-            code=dataclasses.replace(self.code, jaxpr=jaxpr), captured=(*distances, *self.captured)
-        )
-        return rest(square.dtype, *(np.zeros(*each) for each in _types(jaxpr.invars[:2]))).astype(
-            square.dtype
-        )
+        jaxpr, squared = self.code.of_distance[_place_of(square.dtype)]
+        distances = [square if each else vanishing_root(square) for each in squared]
+        unused = [np.zeros(*each) for each in programs.types_of(jaxpr.invars[:2])]
+        return self._run(square.dtype, jaxpr, distances, unused).astype(square.dtype)
 
-    def __call__(self, dtype: Any, *inputs: Array) -> Array:
-        """The result, computed in `dtype` if that is wider than the program and the program allows it."""
-        jaxpr = self.code.jaxpr
-        assert jaxpr is not None
-        values = (
-            *self.captured,
-            *jax.lax.stop_gradient(self.numbers),
-            *inputs,
-            *jax.tree.leaves(self.params),
-        )
-        if dtype == np.float64 and self.result.dtype == np.float32 and not self.has_fixed_precision:
-            return run_widened(self.widened_literal, jaxpr, *values)[0]
-        types = _types((*jaxpr.constvars, *jaxpr.invars))
-        typed = [jnp.asarray(value, dtype) for value, (_, dtype) in zip(values, types, strict=True)]
-        constants = len(jaxpr.constvars)
-        (result,) = jax.core.eval_jaxpr(jaxpr, typed[:constants], *typed[constants:])
-        return jnp.asarray(result, self.result.dtype)  # a constant comes back as a Python number
-
-    def widened_literal(self, value: Any, dtype: Any) -> Array:
-        return jnp.asarray(value, dtype)
+    def _run(self, dtype: Any, jaxpr: Jaxpr, distances: Any, inputs: Any) -> Array:
+        numbers, params = jax.lax.stop_gradient(self.numbers[_place_of(dtype)]), jax.tree.leaves(self.params)
+        result = programs.run(jaxpr, *distances, *self.captured, *numbers, *inputs, *params)
+        return result.astype(dtype) if is_float(result) else result
 
     def __repr__(self) -> str:
         arguments = (f"{name}={show(value)}" for name, value in (self.params | self.code.options).items())
         return ", ".join([self.code.name, *arguments])
+
+
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def functions_in(tree: Any) -> list[Function]:
@@ -180,45 +192,14 @@ def is_function(node: Any) -> bool:
     return isinstance(node, Function)
 
 
-def _types(variables: Any) -> list[tuple[tuple[int, ...], Any]]:
-    return [(variable.aval.shape, variable.aval.dtype) for variable in variables]
+def _place_of(dtype: Any) -> int:
+    return -1 if dtype == np.float64 else 0
 
 
-def _rules(closed: ClosedJaxpr) -> Hashable:
-    """The content of a program's custom derivative rules, which only tracing its gradient reveals."""
-    if not any(step.primitive.name.startswith("custom_") for step in all_steps(closed.jaxpr.eqns)):
-        return None
-
-    def total(constants: list[Array], inputs: list[Array]) -> Array:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)[0].astype(float).sum()
-
-    shapes = [
-        [jax.ShapeDtypeStruct(*each) for each in _types(part)]
-        for part in (closed.jaxpr.constvars, closed.jaxpr.invars)
-    ]
-    try:
-        return _content(jax.make_jaxpr(jax.grad(total, (0, 1), allow_int=True))(*shapes))
-    except (TypeError, ValueError, NotImplementedError):
-        return None  # it has no gradient, which is no fault until one is asked for
+def _own_copy(value: Any) -> Any:
+    """JAX may share a NumPy array's memory, so that writing to it later would change a fitted model."""
+    return np.array(value) if hasattr(value, "shape") and not isinstance(value, jax.Array) else value
 
 
-def _content(value: Any) -> Hashable:
-    """A key that is equal for equal programs; jaxprs themselves compare by identity."""
-    if isinstance(value, Jaxpr | ClosedJaxpr):
-        jaxpr = getattr(value, "jaxpr", value)
-        inputs = (*jaxpr.constvars, *jaxpr.invars)
-        outputs = (variable for equation in jaxpr.eqns for variable in equation.outvars)
-        numbers = {variable: number for number, variable in enumerate((*inputs, *outputs))}
-
-        def names(atoms: Any) -> Hashable:
-            return tuple(_content(np.asarray(a.val)) if isinstance(a, Literal) else numbers[a] for a in atoms)
-
-        steps = tuple((e.primitive, names(e.invars), _content(tuple(e.params.items()))) for e in jaxpr.eqns)
-        return tuple(_types(inputs)), steps, names(jaxpr.outvars), _content(getattr(value, "consts", ()))
-    if isinstance(value, tuple | list):
-        return tuple(map(_content, value))
-    if isinstance(value, np.ndarray | jax.Array) or hasattr(value, "__array__"):
-        return value.shape, value.dtype, np.asarray(value).tobytes()
-    if hasattr(value, "debug_info"):  # a custom derivative rule, wrapped anew on each trace
-        return value.debug_info.func_src_info
-    return value if isinstance(value, Hashable) else id(value)
+def _shapes(arrays: Any) -> list[tuple[int, ...]]:
+    return list(map(np.shape, arrays))

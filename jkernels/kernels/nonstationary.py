@@ -6,24 +6,23 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, is_traced, namespace
-from jkernels.checks import as_numbers, parameter, require_finite, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, weighted_sum
-from jkernels.kernels.stationary import RBF, read_gamma
-from jkernels.records import digits_of, static
+from jkernels.kernels.stationary import read_gamma
+from jkernels.runtime.arrays import Array
+from jkernels.runtime.checks import as_numbers, parameter, require_finite, whole_number
+from jkernels.runtime.entry import public
+from jkernels.runtime.records import static
 
-# A stored matrix keeps its further digits, at twice the memory, if an entry is this large, or this many
-# times the range of all.
-_LARGE = 256
+
+class DotProduct(Kernel):
+    """A function of x·z. Rounding the examples costs it no more digits than taking that product does."""
+
+    finest_scale = math.inf
 
 
-class Linear(Kernel):
-    name = "linear"
-
-    @property
-    def shift(self) -> Shift:
-        return Shift.CHANGES_THE_INTERCEPT
+class Linear(DotProduct):
+    shift_effect = Shift.CHANGES_THE_INTERCEPT
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.dot(lambda product: product)
@@ -34,8 +33,8 @@ def linear() -> Kernel:
     return Linear()
 
 
-class Polynomial(Kernel):
-    name, positive = "polynomial", ("gamma", "coef0")
+class Polynomial(DotProduct):
+    positive = ("gamma", "coef0")
     degree: int = static()
     gamma: Array
     coef0: Array
@@ -43,26 +42,18 @@ class Polynomial(Kernel):
     def evaluate(self, pair: Pair) -> Array:
         return pair.dot(lambda product: (product + self.coef0) ** self.degree, self.gamma)
 
-    def normalized(self) -> Kernel | None:
-        from jkernels.kernels.combinators import Normalize, Power
-
-        return Power(Normalize(self.replace(degree=1)), self.degree) if self.degree > 1 else None
-
 
 def polynomial(degree: int, gamma: Any = 1.0, coef0: Any = 1.0) -> Kernel:
     """Polynomial kernel: k(x, z) = (γ x·z + coef0)^degree. It is PSD when `coef0` ≥ 0."""
     return Polynomial(whole_number("degree", degree), read_gamma(gamma), parameter("coef0", coef0))
 
 
-class Exponential(Kernel):
-    name, positive = "exponential", ("gamma",)
+class Exponential(DotProduct):
+    positive = ("gamma",)
     gamma: Array
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.dot(jnp.exp, 2 * self.gamma)
-
-    def normalized(self) -> Kernel:
-        return RBF(self.gamma)
 
 
 def exponential(gamma: Any) -> Kernel:
@@ -70,14 +61,10 @@ def exponential(gamma: Any) -> Kernel:
     return Exponential(read_gamma(gamma))
 
 
-class Sigmoid(Kernel):
-    name, positive = "sigmoid", ("gamma",)
+class Sigmoid(DotProduct):
+    positive, largest_value = ("gamma",), 1.0
     gamma: Array
     coef0: Array
-
-    @property
-    def is_bounded(self) -> bool:
-        return True
 
     def evaluate(self, pair: Pair) -> Array:
         return pair.dot(lambda product: jnp.tanh(product + self.coef0), self.gamma)
@@ -92,19 +79,16 @@ def sigmoid(gamma: Any, coef0: Any = 0.0) -> Kernel:
 
 
 class Chi2(Kernel):
-    name, positive = "chi2", ("gamma",)
+    positive, domain, largest_value = ("gamma",), "non-negative features", 1.0
     gamma: Array
 
-    @property
-    def is_bounded(self) -> bool:
-        return True
-
     def evaluate(self, pair: Pair) -> Array:
-        def formula(x: Array, z: Array) -> Array:
-            terms = (x - z) ** 2 / jnp.where(x + z == 0, 1, x + z)
-            return jnp.exp(-weighted_sum(jnp.where((x < 0) | (z < 0), jnp.nan, terms), self.gamma))
+        return pair.apply_to_floats(lambda x, z: jnp.exp(-chi2_distance(x, z, self.gamma)))
 
-        return pair.apply_to_floats(formula)
+
+def chi2_distance(x: Array, z: Array, weights: Array) -> Array:
+    terms = (x - z) ** 2 / jnp.where(x + z == 0, 1, x + z)
+    return weighted_sum(jnp.where((x < 0) | (z < 0), jnp.nan, terms), weights)
 
 
 def chi2(gamma: Any) -> Kernel:
@@ -113,21 +97,8 @@ def chi2(gamma: Any) -> Kernel:
 
 
 class Precomputed(Kernel):
-    name = "precomputed"
+    domain, takes_integers, finest_scale = "valid row numbers", True, math.inf
     K: Array
-    remainder: Array | None = digits_of("K")
-
-    @property
-    def has_fixed_precision(self) -> bool:
-        return self.remainder is None
-
-    @property
-    def casts_integers(self) -> bool:
-        return False
-
-    @property
-    def keeps_integers(self) -> bool:
-        return True
 
     def evaluate(self, pair: Pair) -> Array:
         def entry(i: Array, j: Array) -> Array:
@@ -139,9 +110,7 @@ class Precomputed(Kernel):
             place = tuple(
                 jnp.where(index % 1 == 0, index, -1).astype(jnp.int32).reshape(()) for index in (i, j)
             )
-            read = lambda K: jnp.asarray(K).at[place].get(mode="fill", wrap_negative_indices=False)
-            widens = pair.dtype == np.float64 and self.remainder is not None
-            return read(self.K) + read(self.remainder) if widens else read(self.K)
+            return jnp.asarray(self.K).at[place].get(mode="fill", wrap_negative_indices=False)
 
         return pair.apply(entry)
 
@@ -152,28 +121,10 @@ def precomputed(K: Any) -> Kernel:
     if K.ndim != 2:
         raise ValueError(f"precomputed needs a matrix, got shape {K.shape}.")
     require_finite("K", K)
-    rounded = jnp.array(K, float)  # a copy, so that writing to K later does not change a fitted model
-    if is_traced(K) or K.dtype.itemsize <= rounded.dtype.itemsize or not K.size:
-        return Precomputed(rounded)
-    if (largest := K.max()) < _LARGE * min(largest - K.min(), 1):
-        return Precomputed(rounded)
-    return Precomputed(rounded, jnp.asarray(K - K.astype(np.float32), float))
+    return Precomputed(_float_copy(K))
 
 
-def default_gamma(X: Any) -> Array:
-    """1 / (features × the variance of all entries), as scikit-learn's "scale"; 1 without variance."""
-    if hasattr(X, "tocsr") and 0 < X.nnz < math.prod(X.shape) / 2:  # mostly zeros, so nothing cancels
-        X, entries = X.tocsr().astype(float), math.prod(X.shape)
-        require_finite("X", X.data)
-        return float(1 / (X.shape[1] * (X.multiply(X).sum() / entries - (X.sum() / entries) ** 2) or 1))
-    X = as_numbers("X", X)
-    if X.ndim < 2 or X.size == 0:
-        raise ValueError(
-            f"default_gamma needs rows of features, got shape {X.shape}. For one, pass X[:, None]."
-        )
-    require_finite("X", X)
-    xp = namespace(X)
-    X = X.astype(float)
-    spread = X[0].size * (X - X.ravel()[0]).var()
-    gamma = 1 / xp.where(spread == 0, 1, spread)
-    return gamma if is_traced(gamma) else float(gamma)
+@public
+def _float_copy(K: Array) -> Array:
+    """It keeps all its digits, and writing to K later does not change a fitted model."""
+    return jnp.array(K, np.promote_types(K.dtype, np.float32))

@@ -2,14 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 
-from jkernels.arrays import Array
-
-if TYPE_CHECKING:
-    from jkernels.kernels.base import Kernel
+from jkernels.runtime.arrays import Array
 
 Profile: TypeAlias = Callable[[Array], Array]
 
@@ -42,7 +39,7 @@ class Pair:
         """The scalars function(x) and function(z)."""
         return function(self.x), function(self.z)
 
-    def mapped(self, function: Callable[[Array], Array], kernel: "Kernel") -> Array:
+    def mapped(self, function: Callable[[Array], Array], kernel: Any) -> Array:
         """kernel(function(x), function(z))."""
         return kernel.evaluate(Pair(function(self.x), function(self.z), self.dtype))
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, Literal
 
-from jkernels.arrays import is_float
 from jkernels.kernels.programs import all_steps
+from jkernels.runtime.arrays import is_float
 
 
 class _Is(enum.Enum):
     X = enum.auto()
     Z = enum.auto()
-    DIFFERENCES = enum.auto()  # with any signs
+    DIFFERENCES = enum.auto()  # They may have any signs.
     SQUARES = enum.auto()
     SQUARED_DISTANCE = enum.auto()
     DISTANCE = enum.auto()
@@ -26,7 +26,7 @@ class OfDistance(NamedTuple):
     """The rest of a program. It ignores x and z, and takes the distance as further, leading constants."""
 
     jaxpr: Jaxpr
-    squared: tuple[bool, ...]  # for each of those constants
+    squared: tuple[bool, ...]  # This says, for each of those constants, whether it is the square.
 
 
 def of_distance(jaxpr: Jaxpr) -> OfDistance | None:
@@ -73,7 +73,7 @@ def _result(step: Any, operands: list[_Is | None]) -> _Is | None:
             return _Is.SQUARED_DISTANCE
         case ("sqrt", _Is.SQUARED_DISTANCE):
             return _Is.DISTANCE
-        case ("jit", *_) if len(step.outvars) == 1:  # as `jnp.linalg.norm` is
+        case ("jit", *_) if len(step.outvars) == 1:  # `jnp.linalg.norm` is such a call.
             inner = step.params["jaxpr"].jaxpr
             known = dict(zip(inner.invars, operands, strict=True))
             for each in inner.eqns:

@@ -5,20 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from jkernels.arrays import Array, vanishing_root
-from jkernels.checks import NON_NEGATIVE, POSITIVE, one_of, parameter, whole_number
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, per_feature, weighted_sum
-from jkernels.records import digits_of, static
+from jkernels.runtime.arrays import Array, fetch, vanishing_root
+from jkernels.runtime.checks import NON_NEGATIVE, POSITIVE, one_of, parameter, whole_number
+from jkernels.runtime.records import static
+
+_TINY = 1e-37  # A γ of 0 has no scale, and this keeps its inverse finite.
 
 
 class Stationary(Kernel):
-    @property
-    def shift(self) -> Shift:
-        return Shift.CHANGES_NOTHING
+    shift_effect, largest_value = Shift.CHANGES_NOTHING, 1.0
 
 
 class Radial(Stationary):
@@ -33,6 +31,14 @@ class Radial(Stationary):
 
     def evaluate(self, pair: Pair) -> Array:
         return self.of_distance(self.profile, pair)
+
+
+class WithLengthscale:
+    lengthscale: Array
+
+    @property
+    def finest_scale(self) -> Array:
+        return self.lengthscale
 
 
 def magnitude(value: Array) -> Array:
@@ -56,8 +62,12 @@ def read_lengthscale(lengthscale: Any) -> Array:
 
 
 class RBF(Radial):
-    name, positive = "rbf", ("gamma",)
+    positive = ("gamma",)
     gamma: Array
+
+    @property
+    def finest_scale(self) -> Array:
+        return (fetch(self.gamma) + _TINY) ** -0.5
 
     def of_distance(self, profile: Profile, pair: Pair) -> Array:
         return pair.radial(profile, self.gamma)
@@ -79,9 +89,13 @@ def rbf(gamma: Any = None, *, sigma: Any = None) -> Kernel:
 
 
 class Laplacian(Radial):
-    name, positive = "laplacian", ("gamma",)
+    positive = ("gamma",)
     gamma: Array
     norm: int = static()
+
+    @property
+    def finest_scale(self) -> Array:
+        return 1 / (fetch(self.gamma) + _TINY)
 
     def of_distance(self, profile: Profile, pair: Pair) -> Array:
         return of_norm(profile, pair, self.norm, self.gamma)
@@ -96,7 +110,7 @@ def laplacian(gamma: Any, norm: int = 1) -> Kernel:
 
 
 def _decay(square: Array) -> tuple[Array, Array]:
-    root = jnp.minimum(vanishing_root(square), 1e3)  # far enough for exp to be 0, and never ∞ · 0
+    root = jnp.minimum(vanishing_root(square), 1e3)  # The cap keeps ∞ · 0 out of the product.
     return root, jnp.exp(-root)
 
 
@@ -117,8 +131,8 @@ _matern_3_2.defjvps(lambda tangent, _, square: -tangent * _decay(square)[1] / 2)
 _matern_5_2.defjvps(lambda tangent, _, square: -tangent * _matern_3_2(square) / 6)
 
 
-class Matern(Radial):
-    name, positive = "matern", ("lengthscale",)
+class Matern(WithLengthscale, Radial):
+    positive = ("lengthscale",)
     nu: float = static()
     lengthscale: Array
 
@@ -139,7 +153,7 @@ def matern(nu: float, lengthscale: Any) -> Kernel:
     return Matern(one_of("nu", nu, (0.5, 1.5, 2.5)), read_lengthscale(lengthscale))
 
 
-class RationalQuadratic(Radial):
+class RationalQuadratic(WithLengthscale, Radial):
     name, positive = "rational_quadratic", ("alpha", "lengthscale")
     alpha: Array
     lengthscale: Array
@@ -157,30 +171,8 @@ def rational_quadratic(alpha: Any, lengthscale: Any) -> Kernel:
 
 
 class Periodic(Stationary):
-    name, positive = "periodic", ("period", "lengthscale")
-    period: Array
-    lengthscale: Array
-    remainder: Array | None = digits_of("period")  # which a million turns would make a shift of phase
-
-    def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
-        if isinstance(self.period, float | np.ndarray) and np.result_type(self.period) == np.float64:
-            return self.replace(
-                remainder=np.asarray(self.period - np.asarray(self.period, dtype).astype(float))
-            )
-        return self if self.remainder is not None else self.replace(remainder=np.zeros(np.shape(self.period)))
-
-    def evaluate(self, pair: Pair) -> Array:
-        def within_a_period(example: Array) -> Array:
-            example, period = example.astype(pair.dtype), per_feature(self.period, example)
-            rest = lax.rem(example, period)  # which is exact
-            if self.remainder is None:
-                return rest
-            return rest - lax.stop_gradient((example - rest) / period * per_feature(self.remainder, example))
-
-        return pair.mapped(within_a_period, _OfPhases(self.period, self.lengthscale))
-
-
-class _OfPhases(Kernel):
+    positive = ("period", "lengthscale")
+    finest_scale = 0.0  # Every turn adds the period's rounding to the phase, so none is small enough.
     period: Array
     lengthscale: Array
 
@@ -191,7 +183,7 @@ class _OfPhases(Kernel):
             sines = jnp.sin(jnp.pi * (turns - jnp.round(turns)))
             return jnp.exp(-2 * weighted_sum(sines**2, self.lengthscale**-2))
 
-        return pair.apply(formula)
+        return pair.apply_to_floats(formula)
 
 
 def periodic(period: Any, lengthscale: Any) -> Kernel:
@@ -202,8 +194,8 @@ def periodic(period: Any, lengthscale: Any) -> Kernel:
     return Periodic(parameter("period", period, POSITIVE, scalar=False), read_lengthscale(lengthscale))
 
 
-class BSpline(Stationary):
-    name, positive = "bspline", ("lengthscale",)
+class BSpline(WithLengthscale, Stationary):
+    positive = ("lengthscale",)
     degree: int = static()
     lengthscale: Array
 
@@ -230,20 +222,3 @@ def bspline(degree: int = 3, lengthscale: Any = 1.0) -> Kernel:
     return BSpline(
         one_of("degree", whole_number("degree", degree), (1, 3, 5, 7, 9)), read_lengthscale(lengthscale)
     )
-
-
-class Constant(Stationary):
-    name, positive = "constant", ("value",)
-    value: Array
-
-    @property
-    def casts_integers(self) -> bool:
-        return False
-
-    def evaluate(self, pair: Pair) -> Array:
-        return self.value
-
-
-def constant(value: Any) -> Kernel:
-    """Constant kernel: k(x, z) = value, which must not be negative."""
-    return Constant(parameter("value", value, NON_NEGATIVE))

@@ -7,40 +7,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, is_float
-from jkernels.kernels.base import Kernel, Shift
-from jkernels.kernels.combinators import Normalize
-from jkernels.kernels.custom import as_kernel
+from jkernels.kernels.base import UNKNOWN, Kernel, Shift, as_kernel
 from jkernels.kernels.functions import Function
 from jkernels.kernels.pair import Pair
-from jkernels.records import static
+from jkernels.runtime.arrays import Array
+from jkernels.runtime.records import static
 
 
 class Transformed(Kernel):
     kernel: Kernel
 
-    def normalized(self) -> Kernel:
-        return self.replace(kernel=Normalize(self.kernel))
+    @property
+    def largest_value(self) -> Array:
+        return self.kernel.largest_value
 
 
 class Warp(Transformed):
-    name = "warp"
+    takes_integers, finest_scale = True, UNKNOWN
     function: Function
 
-    @property
-    def keeps_integers(self) -> bool:
-        return True
-
-    @property
-    def casts_integers(self) -> bool:
-        return self.function.casts_integers if is_float(self.function.result) else self.kernel.casts_integers
-
-    @property
-    def has_fixed_precision(self) -> bool:
-        return self.function.has_fixed_precision or self.kernel.has_fixed_precision
-
     def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
-        function = self.function.trace([example], dtype, integer_result=self.kernel.keeps_integers)
+        function = self.function.trace(example, 1, dtype)
         return Warp(self.kernel.bind(function.result, dtype), function)
 
     def evaluate(self, pair: Pair) -> Array:
@@ -60,8 +47,8 @@ class OnColumns(Transformed):
     columns: tuple[int, ...] = static()
 
     @property
-    def shift(self) -> Shift:
-        return self.kernel.shift
+    def shift_effect(self) -> Shift:
+        return self.kernel.shift_effect
 
     def bind(self, example: jax.ShapeDtypeStruct, dtype: Any) -> Kernel:
         width = example.shape[-1] if example.shape else 0

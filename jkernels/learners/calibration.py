@@ -1,6 +1,5 @@
 """Probabilities from a classifier's margins."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,13 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, is_traced, namespace
-from jkernels.checks import row_weights
-from jkernels.labels import class_totals, class_values, encode
-from jkernels.model import Model, class_pairs
-from jkernels.prediction import decision_function
+from jkernels.data.labels import class_pairs, class_totals, class_values, encode
+from jkernels.data.training import read_weights
+from jkernels.models.model import Model
+from jkernels.models.prediction import decision_function
+from jkernels.runtime.arrays import Array
+from jkernels.runtime.checks import require
+from jkernels.runtime.compiling import compiled
+from jkernels.runtime.entry import public
+from jkernels.runtime.tracing import known
 
 
+@public
 def calibrate(model: Model, X: Any, y: Any, *, sample_weight: Any = None, memory: int | None = None) -> Model:
     """A model for `predict_proba`, by Platt's sigmoid for each pair of classes.
 
@@ -23,21 +27,27 @@ def calibrate(model: Model, X: Any, y: Any, *, sample_weight: Any = None, memory
     if not isinstance(model, Model) or model.labels is None:
         raise ValueError(f"calibrate needs a classifier from fit_svm or fit_perceptron, got {model}.")
     margins = decision_function(model.replace(calibration=None), X, pairwise=True, memory=memory)
-    labels = encode(y, len(margins), None if is_traced(model.classes) else model.classes)
-    weights = row_weights(sample_weight, len(margins)).astype(margins.dtype)
+    return with_sigmoids(model, margins, y, sample_weight)
+
+
+@public
+def with_sigmoids(model: Model, margins: Array, y: Any, sample_weight: Any) -> Model:
+    """`model`, calibrated on the pairwise margins of rows that the fit had not seen."""
+    labels = encode(y, len(margins), known(model.classes))
+    weights = read_weights(sample_weight, len(margins)).astype(margins.dtype)
     present = class_totals(labels, weights) > 0
-    if not is_traced(present, model.classes) and not present.all():
-        missing = np.asarray(model.classes)[~present].tolist()
-        raise ValueError(f"calibrate needs held-out rows of every class, and has none of {missing}.")
-    valid = labels.valid & namespace(present).all(present)
-    if is_traced(model.classes):  # `encode` could not be given them
+    missing = lambda: np.asarray(class_values(labels.classes))[~present].tolist()
+    valid = labels.valid & require(
+        present.all(), lambda: f"calibrate needs held-out rows of every class, and has none of {missing()}."
+    )
+    if known(model.classes) is None:  # `encode` could not be given these classes, so it found its own.
         valid &= jnp.array_equal(
-            class_values(labels.classes).astype(float), class_values(model.labels).astype(float)
+            *(class_values(each).astype(float) for each in (labels.classes, model.labels))
         )
     return model.replace(calibration=_sigmoids(margins, labels.codes, weights, valid, labels.count))
 
 
-@functools.partial(jax.jit, static_argnames="classes")
+@compiled(static_argnames="classes")
 def _sigmoids(margins: Array, codes: Array, weights: Array, valid: Array, classes: int) -> Array:
     def of_pair(pair: tuple[Array, Array, Array]) -> Array:
         margins, first, second = pair
@@ -69,7 +79,7 @@ def _platt(margins: Array, negative: Array, positive: Array) -> Array:
             jax.hessian(loss)(line) + 1e-8 * jnp.eye(2, dtype=line.dtype), jax.grad(loss)(line)
         )
         candidates = line[None] - 0.25 ** jnp.arange(6, dtype=line.dtype)[:, None] * step[None]
-        # The longest step that is no worse, to within rounding.
+        # Take the longest step that is no worse, to within rounding.
         return candidates[jnp.argmax(jax.vmap(loss)(candidates) <= loss(line) * (1 + 1e-5))], None
 
     slope, offset = lax.scan(improve, jnp.zeros(2, margins.dtype), length=25)[0]

@@ -4,17 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from jkernels.checks import FRACTION
+from jkernels.data.labels import StaticClasses
+from jkernels.data.training import read_training
 from jkernels.kernels.base import Shift
-from jkernels.labels import StaticClasses
-from jkernels.learners.training import read_training, sparse_model, weights_by_row
-from jkernels.mesh import on_any_mesh
-from jkernels.model import Model
-from jkernels.solvers.problem import Dual
-from jkernels.solvers.stack import Settings, solve_one
+from jkernels.models.building import support_model, weights_by_row
+from jkernels.models.model import Model
+from jkernels.runtime.arrays import stop_gradient
+from jkernels.runtime.checks import FRACTION, setting
+from jkernels.runtime.entry import public
+from jkernels.runtime.mesh import on_any_mesh
+from jkernels.solvers.dual.problem import Dual, Unit
+from jkernels.solvers.dual.solve import Settings, check_outcome, solve_one
+
+_LEAST_THRESHOLD = 1e-5  # Below this share of a typical coefficient, the threshold counts as 0.
 
 
 @on_any_mesh
+@public
 def fit_one_class(
     k: Any,
     X: Any,
@@ -33,13 +39,17 @@ def fit_one_class(
     The decision is positive inside the region, where `predict` gives +1; outside it gives −1.
     """
     training = read_training(k, X, sample_weight, Shift.CHANGES_NOTHING, memory)
-    training, nu = training.number("nu", nu, FRACTION)
-    weights = training.weights
-    zeros = np.zeros(training.rows, weights.dtype)
-    start = zeros if init is None else weights_by_row(init, training.rows, ())
-    dual = Dual(zeros, zeros, weights, nu * weights.sum(keepdims=True))  # minimise ½ βᵀKβ
-    beta, multipliers, info = solve_one(
-        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
-    )
+    settings = Settings.read(tol, max_iter, solver, progress, training)
+    nu, weights, zeros = setting("nu", nu, FRACTION), training.weights, np.zeros(training.rows)
+
+    # Minimise ½ βᵀKβ, with 0 ≤ β ≤ w and Σβ = ν Σw. The multiplier is minus the threshold.
+    threshold = Unit(np.ones(1), _LEAST_THRESHOLD * nu * weights.mean())
+    dual = Dual(zeros, zeros, weights, nu * weights.sum(keepdims=True), unit=threshold)
+    start = zeros if init is None else weights_by_row(init, training.rows)
+    beta, (multiplier,), info, error, dtype = solve_one(training, dual, start, settings)
+    check_outcome(info, training.examples.kernel, settings)
+
+    # Rows on the boundary must count as inside, though the gap and the rounding scatter their decisions.
+    allowance = stop_gradient(info.gap + 8 * error + 2e-6 * abs(multiplier))
     labels = StaticClasses(np.array([-1, 1]))
-    return sparse_model(training, beta, multipliers[0], info=info, task="detect", labels=labels)
+    return support_model(training, dtype, beta, multiplier + allowance, info, task="detect", labels=labels)

@@ -1,29 +1,38 @@
 """Kernel ridge regression."""
 
-import operator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, bucket, is_traced, namespace, pad, take, to_device, to_host
-from jkernels.checks import NON_NEGATIVE, POSITIVE, as_numbers, iteration_cap, parameter, whole_number
-from jkernels.float64 import exactly
-from jkernels.kernels.base import Kernel, Shift
-from jkernels.learners.training import build_model, read_targets, read_training
-from jkernels.matrices.budget import read_memory
-from jkernels.matrices.gram import UNDEFINED
-from jkernels.mesh import on_any_mesh
-from jkernels.model import Model, stored
-from jkernels.shards import gather
-from jkernels.solvers.dual import read_indices
-from jkernels.solvers.least_squares import Options, Ridge
-from jkernels.solvers.report import Status, warn_unconverged
-from jkernels.solvers.ridge import solve_ridge
-from jkernels.wide import Wide, rounded
+from jkernels.data.precision import dtype_for_targets, kernel_epsilon
+from jkernels.data.training import Training, read_targets, read_training
+from jkernels.kernels.base import Shift
+from jkernels.matrices.gram import gram_diagonal
+from jkernels.models.building import build_model
+from jkernels.models.model import Model
+from jkernels.runtime.arrays import Array, bucket, cast_floats, namespace, pad, to_device
+from jkernels.runtime.checks import (
+    NON_NEGATIVE,
+    POSITIVE,
+    as_numbers,
+    iteration_cap,
+    nan_unless,
+    read_indices,
+    setting,
+    whole_number,
+)
+from jkernels.runtime.entry import public
+from jkernels.runtime.mesh import on_any_mesh
+from jkernels.runtime.records import show
+from jkernels.runtime.tracing import known
+from jkernels.solvers.linear.problem import Ridge
+from jkernels.solvers.linear.solve import Method, solve_ridge
+from jkernels.solvers.report import FitInfo, Status, combined, ended_with, stacked, warn_unconverged
 
 
 @on_any_mesh
+@public
 def fit_ridge(
     k: Any,
     X: Any,
@@ -43,77 +52,82 @@ def fit_ridge(
     """Minimise Σ wᵢ (yᵢ − f(xᵢ))² + α ‖f‖², for one target or a column of y for each.
 
     Args:
-        alpha: The penalty, which spares the intercept. A concrete 0 gives least squares, of least norm.
+        alpha: The penalty, or one for each target. It spares the intercept. A concrete 0 gives least
+            squares, of least norm.
         centers: To approximate by Nyström's method: a number of rows to draw with `key`, or their numbers.
         init: Ignored, so that one `fit` for `tune` can pass it to any learner.
-        tol: For conjugate gradients, the relative residual at which to stop.
-        max_iter: The most steps of conjugate gradients.
+        tol: For conjugate gradients, the residual at which to stop, as a share of the targets' spread.
+        max_iter: The most steps of conjugate gradients. By default, a slow fit is factorised if that fits.
         memory: The working memory, in bytes.
         progress: Show a bar with the residual, on an eager fit by conjugate gradients.
     """
     tolerated = Shift.CHANGES_THE_INTERCEPT if fit_intercept else Shift.CHANGES_NOTHING
     training = read_training(k, X, sample_weight, tolerated, memory)
-    training, alpha = training.number("alpha", alpha, POSITIVE if is_traced(alpha) else NON_NEGATIVE)
-    training, y, offset = read_targets(training, y, centred=fit_intercept)
-    kernel, (X,), origin, _ = training.examples.widened_if_unbounded()
-    dtype, single = origin.dtype, origin.dtype == np.float32
-    centers = None if centers is None else _centers(centers, len(X), key)
-    valid = (
-        training.valid if centers is None else training.valid & ((centers >= 0) & (centers < len(X))).all()
-    )
-    tol = parameter("tol", (1e-4 if single else 1e-9) if tol is None else tol, POSITIVE)
-    max_iter = 1000 if max_iter is None else iteration_cap("max_iter", max_iter)
+    y, examples = read_targets(y, training.rows), training.examples
+    alpha = setting("alpha", alpha, POSITIVE if known(alpha) is None else NON_NEGATIVE, scalar=False)
+    if alpha.shape not in ((), (1,), y.shape[1:]):
+        raise ValueError(f"alpha must be one number, or one for each target; got shape {alpha.shape}.")
+    centers, in_range = _read_centers(centers, training, key)
+    cap = iteration_cap("max_iter", 1000 if max_iter is None else max_iter)
 
-    size = bucket(len(X))
-    targets, weights = pad(y.reshape(len(X), -1), size, 0), pad(training.weights, size, 0)
+    size = bucket(training.rows)
     problem = Ridge(
-        kernel,
-        to_device(pad(X, size)),
-        targets,
-        weights,
-        alpha,
+        cast_floats(examples.kernel, np.float64),
+        to_device(pad(examples.exact_rows(), size)),
+        pad(y.reshape(training.rows, -1), size, 0),
+        pad(nan_unless(training.valid & in_range, training.weights), size, 0),
+        None,
         centers,
-        namespace(tol).asarray(tol, dtype),
-        np.int32(max_iter),
+        None if tol is None else setting("tol", tol),
+        np.int32(cap),
+        intercept=bool(fit_intercept),
+        epsilon=kernel_epsilon(examples.kernel),
+        memory=training.memory,
     )
-    eps = float(np.finfo(dtype if kernel.has_fixed_precision else np.float64).eps)
-    options = Options(bool(fit_intercept), read_memory(memory), eps, progress)
-    unpenalised = not is_traced(alpha) and alpha == 0
-    solution = solve_ridge(problem, valid, options, unpenalised, training.examples.is_wide)
-    unknowns, info, _ = solution if is_traced(solution) else to_host(solution)
-    if not is_traced(info):
-        _complain(Status(int(info.status)), kernel, alpha, max_iter)
 
-    support = np.arange(len(X), dtype=np.int32) if centers is None else centers
-    unknowns = jax.tree.map(lambda part: part.reshape(-1, *y.shape[1:]), unknowns)
-    X = X if isinstance(unknowns, Wide) else rounded(X)
-    if namespace(X, support) is np:
-        points = take(X, support)
-    else:
-        points = X if centers is None else gather(to_device(X), centers)
-    fields = stored(
-        points=points, weights=unknowns[: len(support)], intercept=exactly(operator.add, unknowns[-1], offset)
-    )
-    return build_model(training, support=support, info=info, task="regress", **fields)
+    def solve(alpha: Array, targets: Array) -> tuple[Array, FitInfo, np.dtype]:
+        own_tol = _default_tol(alpha, training) if tol is None else problem.tol
+        method = Method(
+            examples.dtype, bool(known(alpha) == 0), may_switch=max_iter is None, progress=progress
+        )
+        return solve_ridge(problem.replace(alpha=alpha, targets=targets, tol=own_tol), method)
+
+    by_penalty = namespace(problem.targets).split(problem.targets, alpha.size, 1)
+    unknowns, infos, dtypes = zip(*map(solve, alpha.ravel(), by_penalty), strict=True)
+    info = combined(stacked(infos))
+    if ended_with(info, Status.INVALID):
+        gram_diagonal(k, X)  # This raises if the kernel itself is at fault.
+        raise ValueError(
+            f"With alpha={show(alpha)}, the system for {examples.kernel} is too near singular "
+            "even for float64. Raise alpha, or scale the features."
+        )
+    if ended_with(info, Status.MAX_ITER):
+        warn_unconverged(f"Conjugate gradients reached max_iter={cap}. Raise it, alpha or memory.")
+
+    unknowns = namespace(unknowns).concatenate(unknowns, 1).reshape(-1, *y.shape[1:])
+    coef, intercept = unknowns[: training.rows if centers is None else len(centers)], unknowns[-1]
+    dtype = np.result_type(*dtypes, dtype_for_targets(y, training.weights))
+    return build_model(training, dtype, coef, intercept, info, centers, task="regress")
 
 
-def _centers(centers: Any, rows: int, key: Array | None) -> Array:
+def _default_tol(alpha: Array, training: Training) -> Array:
+    """A residual r can leave an error of ‖r‖ / α in the coefficients, so a small α needs a small one."""
+    if training.examples.origin.dtype == np.float64:
+        return np.float64(1e-9)
+    xp = namespace(alpha, training.weights)
+    return xp.clip(alpha / training.weights.mean() / 100, 1e-9, 1e-4)
+
+
+def _read_centers(centers: Any, training: Training, key: Array | None) -> tuple[Array | None, Array]:
+    """Their row numbers, and whether those are in range."""
+    if centers is None:
+        return None, np.True_
     if (given := as_numbers("centers", centers)).dtype == bool or not given.size:
         raise ValueError("centers must be a count, or at least one row number. For a mask, use flatnonzero.")
     if given.ndim:
-        return read_indices("centers", centers, rows)
-    count = min(whole_number("centers", centers, 1), rows)
+        return read_indices("centers", centers, training.rows)
+    present = np.flatnonzero(known(training.weights, np.ones(training.rows))).astype(np.int32)
+    count = min(whole_number("centers", centers, 1), len(present))
     if key is None:
-        return np.sort(np.random.default_rng(0).choice(rows, count, replace=False)).astype(np.int32)
-    return jax.random.choice(key, rows, (count,), replace=False).astype(np.int32)
-
-
-def _complain(status: Status, kernel: Kernel, alpha: float, max_iter: int) -> None:
-    if status is Status.INVALID:
-        raise ValueError(
-            f"fit_ridge found no accurate solution for {kernel} with alpha={alpha:g}. "
-            "If the kernel is positive semidefinite (see check_kernel), raise alpha, scale the features "
-            f"or use 64-bit mode. {UNDEFINED}"
-        )
-    if status is Status.MAX_ITER:
-        warn_unconverged(f"Conjugate gradients reached max_iter={max_iter}. Raise it, or raise alpha.")
+        return np.sort(np.random.default_rng(0).choice(present, count, replace=False)), np.True_
+    return jax.random.choice(key, present, (count,), replace=False), np.True_

@@ -1,28 +1,24 @@
 """Support vector regression."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
-from jkernels.arrays import namespace
-from jkernels.checks import FRACTION, NON_NEGATIVE, one_per_row
-from jkernels.float64 import exactly
+from jkernels.data.precision import dtype_for_targets
+from jkernels.data.training import read_targets, read_training
 from jkernels.kernels.base import Shift
-from jkernels.learners.training import (
-    box_sizes,
-    read_targets,
-    read_training,
-    sparse_model,
-    weights_by_row,
-)
-from jkernels.mesh import on_any_mesh
-from jkernels.model import Model
-from jkernels.solvers.problem import Dual
-from jkernels.solvers.stack import Settings, solve_one
+from jkernels.models.building import support_model, weights_by_row
+from jkernels.models.model import Model
+from jkernels.runtime.arrays import namespace
+from jkernels.runtime.checks import FRACTION, NON_NEGATIVE, is_infinite, one_per_row, require, setting
+from jkernels.runtime.entry import public
+from jkernels.runtime.mesh import on_any_mesh
+from jkernels.solvers.dual.problem import Dual
+from jkernels.solvers.dual.solve import Settings, check_outcome, solve_one
 
 
 @on_any_mesh
+@public
 def fit_svr(
     k: Any,
     X: Any,
@@ -47,38 +43,33 @@ def fit_svr(
     if epsilon is not None and nu is not None:
         raise ValueError("fit_svr takes epsilon or nu, not both: nu chooses the tube's width.")
     training = read_training(k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT, memory)
-    training, C = training.price(C)
-    training, y, offset = read_targets(training, y, centred=True)
-    y, rows, box = one_per_row("y", y, training.rows), training.rows, box_sizes(C, training.weights)
-    start = None if init is None else weights_by_row(init, rows, ())
+    rows, weights = training.rows, training.weights
+    y = one_per_row("y", read_targets(y, rows), rows)
+    hard = is_infinite(C) and nu is None
+    box = namespace(weights).where(weights > 0, np.inf, weights) if hard else setting("C", C) * weights
+    settings = Settings.read(tol, max_iter, solver, progress, training)._replace(box=box)
+    start = weights_by_row(init, rows)
     if nu is None:
-        training, epsilon = training.number("epsilon", 0.1 if epsilon is None else epsilon, NON_NEGATIVE)
-        total, groups = np.zeros(1, y.dtype), None
+        epsilon = setting("epsilon", 0.1 if epsilon is None else epsilon, NON_NEGATIVE)
+        total, groups = np.zeros(1), None
     else:
-        training, nu = training.number("nu", nu, FRACTION)
-        epsilon, start = 0, np.zeros(rows, y.dtype) if start is None else start
-        total, groups = (
-            nu * box.sum() * np.array([0.5, -0.5], y.dtype),
-            np.arange(2, dtype=np.int32).repeat(rows),
-        )
+        epsilon, start = 0, np.zeros(rows) if start is None else start
+        total = setting("nu", nu, FRACTION) * box.sum() * np.array([0.5, -0.5])
+        groups = np.arange(2, dtype=np.int32).repeat(rows)
 
     # Each row has a variable that pulls the fit up and one that pulls it down.
     both = lambda up, down: namespace(up, down).concatenate([up, down])
-    zeros, numbers = np.zeros(rows, y.dtype), np.arange(rows, dtype=np.int32)
-    dual = Dual(
-        both(y - epsilon, y + epsilon),
-        both(zeros, -box),
-        both(box, zeros),
-        total,
-        groups,
-        both(numbers, numbers),
-    )
+    zeros, numbers = np.zeros(rows), np.arange(rows, dtype=np.int32)
+    linear, lo, hi = both(y - epsilon, y + epsilon), both(zeros, -box), both(box, zeros)
     start = None if start is None else both(start.clip(min=0), start.clip(max=0))
-    beta, multipliers, info = solve_one(
-        training.examples, dual, start, training.valid, Settings(tol, max_iter, solver, memory, progress)
+    beta, multipliers, info, _, dtype = solve_one(
+        training, Dual(linear, lo, hi, total, groups, both(numbers, numbers)), start, settings
     )
-    intercept = exactly(
-        lambda multipliers, offset: multipliers.mean() + offset, multipliers, offset.reshape(())
-    )
-    coef = exactly(operator.add, beta[:rows], beta[rows:])
-    return sparse_model(training, coef, intercept, info=info, task="regress")
+    if hard:
+        require(
+            info.converged,
+            lambda: "With C=inf no function was found within epsilon of every row. Use a finite C.",
+        )
+    check_outcome(info, training.examples.kernel, settings)
+    dtype = np.promote_types(dtype, dtype_for_targets(y, weights))
+    return support_model(training, dtype, beta[:rows] + beta[rows:], multipliers.mean(), info, task="regress")

@@ -11,24 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, ceil_div, first_where
-from jkernels.derivatives import with_derivative_of
+from jkernels.data.sparse import dense, stored_values
 from jkernels.kernels.pair import squared_distance
 from jkernels.matrices.pairwise import pairwise
-from jkernels.sparse import dense, stored_values
+from jkernels.runtime.arrays import Array, ceil_div, first_where
+from jkernels.runtime.derivatives import with_derivative_of
 
-_LINES = 16  # rows or columns repaired at a time
+_LINES = 16  # This many rows or columns are repaired at a time.
 
 
 class Points(NamedTuple):
     """One side of a tile, for one distance."""
 
     values: Array
-    squared_norms: Array  # after centring
+    squared_norms: Array  # They are taken after centring.
     fingerprints: Array
 
 
-def rounding(features: int, dtype: Any) -> float:
+def product_error(features: int, dtype: Any) -> float:
     """The error of a product's squared distance, as a share of ‖x‖² + ‖z‖² (measured, not worst-case)."""
     return (1 + math.sqrt(features)) * float(jnp.finfo(dtype).eps) / 2
 
@@ -40,7 +40,11 @@ def tolerance(dtype: Any) -> float:
 
 def fingerprint(x: Array) -> Array:
     """A hash of one example. Equal examples are common, and must be at distance 0 exactly."""
-    words = lax.bitcast_convert_type(lax.stop_gradient(x), jnp.uint32).ravel()
+    rest, parts = lax.stop_gradient(x).ravel(), []
+    for _ in range(3 if x.dtype == jnp.float64 else 1):  # A TPU cannot read the bits of a 64-bit float.
+        parts.append(lax.reduce_precision(rest, 8, 23) if x.dtype == jnp.float64 else rest)
+        rest -= parts[-1]
+    words = lax.bitcast_convert_type(jnp.concatenate(parts).astype(jnp.float32), jnp.uint32)
     multipliers = np.random.default_rng(0).integers(2**32, size=words.size, dtype=np.uint32) | 1
     return jnp.dot(words ^ (words >> 16), multipliers)
 
@@ -53,21 +57,30 @@ def from_products(products: Array, rows: Points, columns: Points) -> Array:
 
 
 def repaired(
-    squares: Array, rows: Points, columns: Points, weights: Array, fragile: tuple[Array, Array], memory: int
+    squares: Array,
+    rows: Points,
+    columns: Points,
+    weights: Array,
+    cancelling: tuple[Array, Array],
+    memory: int,
 ) -> Array:
-    """`squares`, with differences taken wherever two `fragile` examples lost too many digits."""
+    """`squares`, with differences taken wherever two `cancelling` examples lost too many digits."""
 
     def by_differences(X: Array, Z: Array, weights: Array) -> Array:
         return pairwise(lambda x, z: squared_distance(dense(x), dense(z), weights), X, Z, memory)
 
     def repair(squares: Array, rows: Points, columns: Points, weights: Array) -> Array:
         # A relative error e in r² moves exp(−r²) by at most 0.4 e.
-        share = 0.4 * rounding(stored_values(rows.values)[0].size, squares.dtype) / tolerance(squares.dtype)
+        share = (
+            0.4 * product_error(stored_values(rows.values)[0].size, squares.dtype) / tolerance(squares.dtype)
+        )
         norms = rows.squared_norms[:, None] + columns.squared_norms[None]
-        sound = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
-        tall = len(rows.values) >= len(columns.values)  # whole lines are redone, so take the short ones
-        unsound = (fragile[0][:, None] & fragile[1][None] & ~sound).any(1 if tall else 0)
-        lines = first_where(unsound)
+        accurate = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
+        tall = len(rows.values) >= len(
+            columns.values
+        )  # Whole lines are redone, so they should be the short ones.
+        inaccurate = (cancelling[0][:, None] & cancelling[1][None] & ~accurate).any(1 if tall else 0)
+        lines = first_where(inaccurate)
 
         def redo(step: Array, squares: Array) -> Array:
             some = lax.dynamic_slice_in_dim(lines, step * _LINES, min(_LINES, len(lines)))
@@ -75,7 +88,7 @@ def repaired(
                 return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
             return squares.at[:, some].set(by_differences(rows.values, columns.values[some], weights))
 
-        return lax.fori_loop(0, ceil_div(unsound.sum(dtype=jnp.int32), _LINES), redo, squares)
+        return lax.fori_loop(0, ceil_div(inaccurate.sum(dtype=jnp.int32), _LINES), redo, squares)
 
     value = repair(*lax.stop_gradient((squares, rows, columns, weights)))
     return with_derivative_of(by_differences, value, rows.values, columns.values, weights)

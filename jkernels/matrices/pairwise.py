@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from jkernels.arrays import Array, map_tiles
 from jkernels.kernels.programs import all_steps
-from jkernels.matrices.budget import scratch_bytes
+from jkernels.runtime.arrays import Array, map_tiles
+from jkernels.runtime.memory import scratch_bytes
 
 
 def pairwise(function: Callable[[Array, Array], Array], X: Array, Z: Array, memory: int) -> Array:

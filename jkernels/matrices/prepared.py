@@ -5,7 +5,7 @@ the like in the order that the formula asks for them. `tile` runs it again, and 
 """
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,16 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, is_eager, map_tiles, namespace, size_in_bytes, to_device
-from jkernels.devices import mesh_axes
+from jkernels.data.sparse import SparseRows, stored_values
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, weighted_sum
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import footprint
-from jkernels.shards import gather, on_shards
-from jkernels.sparse import SparseRows
+from jkernels.runtime.arrays import (
+    Array,
+    PyTree,
+    as_operand,
+    fetch,
+    map_tiles,
+    namespace,
+    size_in_bytes,
+)
+from jkernels.runtime.compiling import compiled
+from jkernels.runtime.devices import mesh_axes
+from jkernels.runtime.shards import gather, on_shards
 
 _MOST_CENTRED_BYTES = 2**28
+_MOST_ERROR = 84  # Past this many epsilons, float32 distances are repaired.
 
 
 class Prepared(NamedTuple):
@@ -31,30 +41,53 @@ class Prepared(NamedTuple):
 
     notes: list[PyTree]
     diagonal: Array
-    blur: Array | None  # the most that the matrix product's rounding could move a kernel value, as a share
+    # This is the most that the rounding of a distance could move a kernel value, as a share of that value.
+    distance_error: Array | None
 
     @property
-    def fragile(self) -> Array | None:
-        """Whether that is too much."""
-        return None if self.blur is None else ~(self.blur <= distances.tolerance(self.dtype))
+    def cancelling(self) -> Array | None:
+        """The examples for which that is too much, so that their short distances need differences."""
+        return (
+            None if self.distance_error is None else ~(self.distance_error <= distances.tolerance(self.dtype))
+        )
 
     @property
     def dtype(self) -> Any:
         return self.diagonal.dtype
 
+    @property
+    def features(self) -> int:
+        return math.prod(stored_values(self.notes[0][0]).shape[1:])
+
+    def typical_value(self) -> Array:
+        """The root mean square of k(x, x), in float64."""
+        diagonal = fetch(self.diagonal).astype(np.float64)
+        with np.errstate(over="ignore"):
+            return (diagonal**2).mean() ** 0.5
+
+    def typical_error(self) -> Array:
+        """The rounding error of a typical kernel value, in multiples of its type's epsilon."""
+        eps = float(np.finfo(self.dtype).eps)
+        if (
+            self.distance_error is None
+        ):  # The formula may magnify the error of a dot product, as a power does.
+            return self.typical_value() * 1.5 * distances.product_error(self.features, self.dtype) / eps
+        errors = fetch(self.distance_error).astype(np.float64) / eps
+        xp = namespace(errors)
+        return self.typical_value() * xp.maximum(xp.fmin(errors, _MOST_ERROR).mean() / 4, 0.5)
+
 
 def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memory: int) -> Prepared:
     """Sets that meet in a tile must share the `reference` set, on which they are centred, or None."""
-    # Without the barrier, XLA would evaluate tiles of constant data, slowly, as it compiles.
-    sample, X = reference_for(reference), to_device(X) if is_eager(X) else lax.optimization_barrier(X)
+    sample, X = reference_for(reference), as_operand(X)
     prepared = _prepare(kernel, X, sample, dtype, memory)
-    (_, *first), *others = prepared.notes  # X joins them here, since a compiled call would return a copy
+    (_, *first), *others = prepared.notes  # X joins them here, since a compiled call would return a copy.
     return prepared._replace(notes=[(X, *first), *others])
 
 
-@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
+@compiled(static_argnames=("dtype", "memory"))
 def _prepare(kernel: Kernel, X: Array, sample: Array | None, dtype: Any, memory: int) -> Prepared:
-    if isinstance(X, SparseRows):  # against itself, a row behaves as the vector of its non-zeros
+    if isinstance(X, SparseRows):  # Against itself, a row behaves as the vector of its non-zeros.
         prepared = _prepare(kernel, X.values, None, dtype, memory)
         (_, _, fingerprints), *notes = prepared.notes
         fingerprints += jax.vmap(distances.fingerprint)(X.features)
@@ -80,7 +113,7 @@ def _prepare(kernel: Kernel, X: Array, sample: Array | None, dtype: Any, memory:
 def reference_for(examples: Array | None) -> Array | None:
     """Enough examples to find their centre, or None if a centred copy of them would be too large.
 
-    Both sides of a tile must get the same answer, so the budget has no say, and a reference's own is itself.
+    Both sides of a tile must get the same centre. So the budget has no say, and a sample stays as it is.
     """
     if examples is None or size_in_bytes(examples) > _MOST_CENTRED_BYTES:
         return None
@@ -108,7 +141,7 @@ class _Notetaker(Pair):
         x = self.x.astype(self.dtype)
         squared_norm = weighted_sum((x if self.centred is None else self.centred) ** 2, weights)
         self.notes.append(squared_norm)
-        error = 2 * distances.rounding(x.size, self.dtype)
+        error = 2 * distances.product_error(x.size, self.dtype)
         probes = [
             [shift + share for share in (0, *(8.0**-power for power in range(6)))] for shift in (0, error)
         ]
@@ -123,7 +156,7 @@ class _Notetaker(Pair):
         x, centred = function(self.x), None
         sample = None if self.sample is None else jax.vmap(function)(self.sample)
         # A kernel with a dot product stays uncentred, so that its distances can share that product.
-        if sample is not None and kernel.shift is Shift.CHANGES_NOTHING:
+        if sample is not None and kernel.shift_effect is Shift.CHANGES_NOTHING:
             centred = x.astype(self.dtype) - lax.stop_gradient(sample.astype(self.dtype).mean(0))
         self.notes.append((x, centred, distances.fingerprint(x.astype(self.dtype))))
         return kernel.evaluate(_Notetaker(x, x, self.dtype, sample, self.notes, centred))

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, any_in_batch, ceil_div, dividing, length, map_tiles, split
-from jkernels.devices import mesh_axes, on_cpu
 from jkernels.kernels.base import Kernel
-from jkernels.matrices.budget import scratch_bytes, tile_shape
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import matmul, tile
-from jkernels.shards import across_shards, evenly, is_few, on_shards, over_shards
+from jkernels.runtime.arrays import Array, PyTree, any_in_batch, ceil_div, dividing, length, map_tiles, split
+from jkernels.runtime.devices import mesh_axes, on_cpu
+from jkernels.runtime.memory import scratch_bytes, tile_shape
+from jkernels.runtime.shards import across_shards, evenly, is_few, on_shards, over_shards
 
-_BAND = 512  # rows that are computed, or skipped, together
+_BAND = 512  # This many rows are computed, or skipped, together.
 
 
 def matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> Array:
@@ -37,7 +37,7 @@ def _matrix(kernel: Kernel, rows: Prepared, columns: Prepared, memory: int) -> A
     def values(top: Array, left: Array) -> Array:
         return tile(kernel, _window(rows, top, height), _window(columns, left, width), memory)
 
-    def fill(step: Array, K: Array) -> Array:  # the last tiles slide back to fit, so nothing is padded
+    def fill(step: Array, K: Array) -> Array:  # The last tiles slide back to fit, so nothing is padded.
         corner = step // across * height, step % across * width
         return lax.dynamic_update_slice(K, values(*corner), corner, allow_negative_indices=False)
 

@@ -1,25 +1,19 @@
-"""Sparse data: how to hold its rows, and a tile's dot products without the zeros."""
+"""A tile's dot products without the zeros of sparse data."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, bucket, cast_floats, is_float, is_traced, map_tiles, pad
-from jkernels.devices import mesh_axes, on_cpu
-from jkernels.kernels.base import Kernel
-from jkernels.kernels.custom import as_kernel
-from jkernels.kernels.pair import Pair, Profile
-from jkernels.matrices.budget import read_memory, scratch_bytes, show_bytes
-from jkernels.sparse import SparseRows, dense
+from jkernels.data.sparse import SparseRows, dense, stored_values
+from jkernels.runtime.arrays import Array, bucket, is_float, map_tiles, pad
+from jkernels.runtime.devices import mesh_axes, on_cpu
+from jkernels.runtime.memory import scratch_bytes
 
 # Below this width, or above this share of non-zeros, the dense product is faster.
 _FEWEST_FEATURES = 64
 _MOST_FILLED = 1 / 6
-# From this width, below this share, even rows that would fit dense are better left sparse.
-_WIDE, _THIN = 4096, 1 / 100
 
 
 class Compressed(NamedTuple):
@@ -30,14 +24,14 @@ class Compressed(NamedTuple):
     starts: Array
 
     def times(self, matrix: Array) -> Array:
-        from jax.experimental.sparse import BCSR  # slow to import
+        from jax.experimental.sparse import BCSR  # It is slow to import.
 
         return BCSR(tuple(self), shape=(len(self.starts) - 1, len(matrix))) @ matrix
 
 
 def compress(X: Any) -> Compressed | None:
-    """X without its zeros or padding, if that would pay."""
-    if is_traced(X) or not on_cpu() or mesh_axes():
+    """Rows on the host without their zeros or padding, if that would pay."""
+    if not isinstance(stored_values(X), np.ndarray) or not on_cpu() or mesh_axes():
         return None
     if isinstance(X, SparseRows):
         filled = X.values != 0
@@ -63,60 +57,3 @@ def sparse_products(X: SparseRows, Z: SparseRows, compressed: Compressed | None,
     rows = compressed or Compressed(X.values.ravel(), X.features.ravel(), starts)
     most = max(min(scratch_bytes(memory) // (2 * Z.width * Z.dtype.itemsize), 64), 1)
     return map_tiles(lambda some: rows.times(jax.vmap(dense, out_axes=1)(some)).T, Z, most).T
-
-
-def hold(k: Any, memory: int | None, *sets: Any) -> list[Any]:
-    """The sets with SciPy sparse matrices made dense or, if any should stay sparse, all as `SparseRows`."""
-    matrices = [rows for rows in sets if hasattr(rows, "tocsr")]
-    stay = any(isinstance(rows, SparseRows) for rows in sets)
-    if not matrices and not stay:
-        return list(sets)
-    size = sum(math.prod(matrix.shape) * max(matrix.dtype.itemsize, 4) for matrix in matrices)
-    fits, kernel = size <= read_memory(memory), as_kernel(k)
-    thin = any(m.shape[-1] >= _WIDE and m.nnz <= _THIN * math.prod(m.shape) for m in matrices)
-    if stay or ((thin or not fits) and _needs_only_products(kernel) and not is_traced(sets)):
-        from scipy.sparse import csr_array  # slow to import
-
-        return [
-            rows if isinstance(rows, SparseRows) else SparseRows.from_scipy(csr_array(rows)) for rows in sets
-        ]
-    if not fits:
-        raise ValueError(
-            f"The kernel {kernel} needs dense rows, which would take {show_bytes(size)}, and memory is "
-            f"{show_bytes(read_memory(memory))}. Raise memory=, or use a kernel of x·z or ‖x − z‖² "
-            "with a single gamma."
-        )
-    return [rows.toarray() if hasattr(rows, "tocsr") else rows for rows in sets]
-
-
-class _NeedsRows(Exception):
-    pass
-
-
-class _ProductsOnly(Pair):
-    """Answers only what a dot product can."""
-
-    def dot(self, profile: Profile, weights: Array = 1.0) -> Array:
-        return self.apply(None) if np.ndim(weights) else jnp.ones((), self.dtype)
-
-    radial = dot
-
-    def apply(self, function: Any) -> Array:
-        raise _NeedsRows
-
-    def mapped(self, function: Any, kernel: Kernel) -> Array:
-        raise _NeedsRows
-
-    def each(self, function: Any) -> tuple[Array, Array]:
-        return jnp.ones((), self.dtype), jnp.ones((), self.dtype)
-
-
-def _needs_only_products(kernel: Kernel) -> bool:
-    try:
-        jax.eval_shape(
-            lambda kernel: kernel.evaluate(_ProductsOnly(None, None, np.float32)),
-            cast_floats(kernel, np.float32),
-        )
-    except _NeedsRows:
-        return False
-    return True

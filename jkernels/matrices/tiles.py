@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.arrays import Array, PyTree, any_in_batch, length
-from jkernels.devices import is_recent_gpu
+from jkernels.data.sparse import SparseRows
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.pair import Pair, Profile, per_feature
 from jkernels.matrices import distances
 from jkernels.matrices.pairwise import pairwise
 from jkernels.matrices.prepared import Prepared, split_weights
 from jkernels.matrices.sparsity import Compressed, sparse_products
-from jkernels.sparse import SparseRows
+from jkernels.runtime.arrays import Array, PyTree, any_in_batch, length
+from jkernels.runtime.devices import is_recent_gpu
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -40,19 +40,19 @@ def tile(
     `compressed` is a second copy of the examples of `rows`, which must then be uncentred.
     """
 
-    def evaluate(fragile: tuple[Array, Array] | None) -> PyTree:
+    def evaluate(cancelling: tuple[Array, Array] | None) -> PyTree:
         notes = zip(rows.notes, columns.notes, strict=True)
-        values = _Tile(None, None, rows.dtype, notes, fragile, memory).enter(kernel, compressed)
+        values = _Tile(None, None, rows.dtype, notes, cancelling, memory).enter(kernel, compressed)
         return then(jnp.broadcast_to(jnp.asarray(values, rows.dtype), (length(rows), length(columns))))
 
-    if rows.fragile is None or columns.fragile is None:
+    if rows.cancelling is None or columns.cancelling is None:
         return evaluate(None)
-    # Only close examples cancel, and those have like norms, so both sides need a fragile one.
-    careful = any_in_batch(rows.fragile.any() & columns.fragile.any())
+    # Only close examples cancel, and those have like norms, so both sides need such an example.
+    careful = any_in_batch(rows.cancelling.any() & columns.cancelling.any())
     # Without checkpoints, each branch would fill in zeros for the other's residuals.
     branches = (
-        jax.checkpoint(functools.partial(evaluate, fragile))
-        for fragile in ((rows.fragile, columns.fragile), None)
+        jax.checkpoint(functools.partial(evaluate, cancelling))
+        for cancelling in ((rows.cancelling, columns.cancelling), None)
     )
     return lax.cond(careful, *branches)
 
@@ -62,7 +62,7 @@ class _Tile(Pair):
     """`x` and `z` are batches, and every answer is a matrix."""
 
     notes: Iterator[tuple[PyTree, PyTree]]
-    fragile: tuple[Array, Array] | None
+    cancelling: tuple[Array, Array] | None
     memory: int
     centred: Any = None
     fingerprints: Any = None
@@ -78,8 +78,8 @@ class _Tile(Pair):
         rows, columns = (distances.Points(values.astype(self.dtype), *notes) for values, *notes in sides)
         X, Z = self.centred or (self.x, self.z)
         squares = distances.from_products(self._products(X, Z, weights), rows, columns)
-        if self.fragile is not None:
-            squares = distances.repaired(squares, rows, columns, weights, self.fragile, self.memory)
+        if self.cancelling is not None:
+            squares = distances.repaired(squares, rows, columns, weights, self.cancelling, self.memory)
         return _entrywise(profile, factor * squares)
 
     def apply(self, function: Callable[[Array, Array], Array]) -> Array:

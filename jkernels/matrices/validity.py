@@ -1,14 +1,14 @@
 """A test of whether a function is a kernel, on given examples."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jkernels.kernels.reading import read_examples
-from jkernels.matrices.budget import DEFAULT_MEMORY
+from jkernels.data.examples import read_examples
 from jkernels.matrices.distances import tolerance
 from jkernels.matrices.gram import gram_diagonal, unchecked_gram
+from jkernels.runtime.entry import public
+from jkernels.runtime.memory import DEFAULT_MEMORY
 
 MOST_ROWS = 10_000
 
@@ -19,12 +19,13 @@ class KernelCheck(NamedTuple):
     ok: bool
     symmetric: bool
     asymmetry: float
-    diagonal_ok: bool  # not negative, and the same as k(x, x) alone
+    diagonal_ok: bool  # It is not negative, and is the same as k(x, x) alone.
     min_diagonal: float
     psd: bool
     min_eigenvalue: float
 
 
+@public
 def check_kernel(k: Any, X: Any) -> KernelCheck:
     """Test that the Gram matrix of X is symmetric and positive semidefinite, to within rounding.
 
@@ -33,8 +34,8 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
     examples = read_examples(k, X=X)
     if not 0 < (rows := len(examples.sets[0])) <= MOST_ROWS:
         raise ValueError(f"check_kernel takes 1 to {MOST_ROWS:,} rows, got {rows:,}. Pass a sample.")
-    values = examples.evaluate(functools.partial(unchecked_gram, memory=DEFAULT_MEMORY))
-    allowed, K = tolerance(values.dtype), np.asarray(values, np.float64)
+    values = unchecked_gram(*examples.cast(examples.dtype), examples.dtype, DEFAULT_MEMORY)
+    allowed, K = tolerance(examples.origin.dtype), np.asarray(values, np.float64)
     if not np.isfinite(K).all():
         return KernelCheck(False, False, np.nan, False, float(K.diagonal().min()), False, np.nan)
     largest = np.abs(K).max() or 1.0

@@ -1,22 +1,31 @@
 """What every estimator does: check data as scikit-learn does, resolve `kernel`, fit and score."""
 
+import contextvars
 import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
+from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jkernels.arrays import Array, to_device, to_host
-from jkernels.kernels import Kernel, precomputed
-from jkernels.model import Model, stored
-from jkernels.prediction import scores_of
+from jkernels.data.training import read_weights
+from jkernels.kernels.base import Kernel
+from jkernels.kernels.nonstationary import precomputed
+from jkernels.models.model import Model
+from jkernels.models.prediction import scores_of
+from jkernels.runtime.checks import refuse_masked
+from jkernels.runtime.entry import public
 from jkernels.sklearn.kernels import dense, gram_from_matrices, named_kernel
-from jkernels.wide import Wide, in_parts, summed
+from jkernels.solvers import report
 
 T = TypeVar("T")
+
+
+class ConvergenceWarning(report.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter on either library's warning catches this one."""
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -25,13 +34,10 @@ def parameters(cls: type[T]) -> type[T]:
     return dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
 
 
-def as_float64(array: Array | Wide) -> np.ndarray:
-    """With the further digits of a fit that needed them."""
-    return np.array(summed(to_host(array)))
-
-
-def moved(model: Model, offset: float) -> Model:
-    return model.replace(**to_device(stored(intercept=in_parts(as_float64(model.wide_intercept) + offset))))
+@public
+def float64_scores(model: Model, X: Any, pairwise: bool = False) -> np.ndarray:
+    """With every digit that the model has, which JAX's 32-bit mode would not return."""
+    return np.array(scores_of(model, X, pairwise, None), np.float64)
 
 
 @parameters
@@ -40,13 +46,16 @@ class KernelEstimator(BaseEstimator):
     degree: int = 3
     gamma: Any = "scale"
     coef0: float = 0.0
-    _offset = 0.0  # of targets too far from 0 for float32 scores, which is added to them in float64
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.pairwise = self._is_precomputed
         tags.input_tags.sparse = True
         return tags
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     @property
     def _takes_function(self) -> bool:
@@ -55,43 +64,57 @@ class KernelEstimator(BaseEstimator):
     @property
     def _takes_gram(self) -> bool:
         """Whether the Gram matrix comes from the user, so that the model's examples are row numbers."""
-        return self._takes_function or self.kernel == "precomputed"
+        return self._takes_function or self._is_precomputed
 
     def _read(self, X: Any, *, reset: bool) -> Any:
-        if self._takes_function:  # its examples may be anything, such as strings
+        refuse_masked("X", X)
+        if self._takes_function:  # Its examples may be anything, such as strings.
             return validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         any_shape = isinstance(self.kernel, Kernel)
         return validate_data(self, X, reset=reset, accept_sparse="csr", allow_nd=any_shape)
 
     def _read_with_targets(self, X: Any, y: Any, **checks: bool) -> tuple[Any, np.ndarray]:
-        y = validate_data(self, y=y, **checks)  # before X, as it forgets the names of the features
+        refuse_masked("y", y)
+        y = validate_data(self, y=y, **checks)  # This goes first, as it forgets the names of the features.
         return self._read(X, reset=True), y
 
-    def _fit_model(self, fit: Callable[..., Model], X: Any, *targets: Any, **options: Any) -> None:
-        if not self._takes_gram:
+    def _fit_model(
+        self, fit: Callable[..., Model], X: Any, *targets: Any, sample_weight: Any, **options: Any
+    ) -> None:
+        if self._takes_gram:
+            self._training_rows = X if self._takes_function else None
+            if (K := self._gram(X)).shape[0] != K.shape[1]:
+                raise ValueError(f"A precomputed kernel must be a square matrix to fit, got shape {K.shape}.")
+            # Each prediction brings its own matrix, so the model need not keep this one.
+            kernel, X, changes = (
+                precomputed(K),
+                np.arange(len(K)),
+                {"kernel": precomputed(K[:0].astype(np.float32))},
+            )
+        else:
             names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-            self.model_ = fit(self._kernel_for(X), X, *targets, **options).replace(feature_names=names)
-            return
-        self._training_rows = X if self._takes_function else None
-        K = self._gram(X)
-        if K.shape[0] != K.shape[1]:
-            raise ValueError(f"A precomputed kernel must be a square matrix to fit, got shape {K.shape}.")
-        model = fit(precomputed(K), np.arange(len(K)), *targets, **options)
-        self.model_ = model.replace(kernel=precomputed(K[:0]))  # each prediction brings its own matrix
+            kernel, changes = self._kernel_for(X, sample_weight), {"feature_names": names}  # type: ignore[dict-item]
+        context = contextvars.copy_context()
+        context.run(report.warning_class.set, ConvergenceWarning)
+        self.model_ = context.run(fit, kernel, X, *targets, sample_weight=sample_weight, **options).replace(
+            **changes
+        )
 
-    def _scores(self, X: Any, *, pairwise: bool = False) -> np.ndarray:
+    def _scores(self, X: Any, *, pairwise: bool = False, **changes: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        model, X = self.model_, self._read(X, reset=False)
+        X = self._read(X, reset=False)
         if self._takes_gram:
             K = self._gram(X)
-            model, X = model.replace(kernel=precomputed(K)), np.arange(len(K))
-        model = moved(model, -self._offset) if self._offset else model
-        return np.array(scores_of(model, X, pairwise, None), np.float64) + self._offset
+            X, changes = np.arange(len(K)), changes | {"kernel": precomputed(K)}
+        return float64_scores(self.model_.replace(**changes) if changes else self.model_, X, pairwise)
 
-    def _kernel_for(self, X: Any) -> Kernel:
+    def _kernel_for(self, X: Any, sample_weight: Any) -> Kernel:
         if isinstance(self.kernel, Kernel):
             return self.kernel
-        return named_kernel(self.kernel, self.gamma, self.degree, self.coef0, X)
+        present = read_weights(sample_weight, X.shape[0]) > 0  # A row of weight 0 has no say in gamma.
+        return named_kernel(
+            self.kernel, self.gamma, self.degree, self.coef0, X if present.all() else X[present]
+        )
 
     def _gram(self, X: Any) -> np.ndarray:
         """The kernel between X and the training rows."""

@@ -9,14 +9,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from jkernels.checks import row_weights
-from jkernels.kernels import Shift
+from jkernels.data.sparse import SparseRows
+from jkernels.data.training import read_weights
+from jkernels.kernels.base import Shift
 from jkernels.kernels.nonstationary import Linear
 from jkernels.matrices.gram import gram
-from jkernels.model import Model
-from jkernels.prediction import decision_function
-from jkernels.sklearn.base import KernelEstimator, as_float64, parameters
-from jkernels.sparse import SparseRows
+from jkernels.models.model import Model
+from jkernels.sklearn.base import KernelEstimator, float64_scores, parameters
+
+
+def _float64(array: Any) -> np.ndarray:
+    return np.asarray(array, np.float64)
 
 
 class SupportEstimator(KernelEstimator):
@@ -30,14 +33,17 @@ class SupportEstimator(KernelEstimator):
         self._order = np.argsort(self._groups, stable=True)
         self.support_ = support[self._order]
         self.support_vectors_ = np.empty((0, 0)) if self._takes_gram else X[self.support_]
-        self.n_support_ = np.bincount(self._groups, minlength=1 if codes is None else codes.max() + 1)
+        self.n_support_ = np.bincount(self._groups, minlength=1 if codes is None else codes.max() + 1).astype(
+            np.int32
+        )
+        self.shape_fit_ = X.shape if hasattr(X, "shape") else (len(X),)
         self.n_iter_ = int(self.model_.info.iterations)
         self.fit_status_ = int(not self.model_.info.converged)
 
     @property
     def dual_coef_(self) -> np.ndarray:
         """A column for each support vector; with many classes, a row for each class but its own."""
-        weights = self._sign * as_float64(self.model_.wide_weights)[self._order]
+        weights = self._sign * _float64(self.model_.weights)[self._order]
         if not self.model_.one_vs_one:
             return weights[None]
         opponents = np.arange(weights.shape[1]) != self._groups[self._order, None]
@@ -46,14 +52,14 @@ class SupportEstimator(KernelEstimator):
     @property
     def intercept_(self) -> np.ndarray:
         model = self.model_
-        own = self._sign * np.atleast_1d(as_float64(model.wide_intercept))
-        if model.kernel.shift is Shift.CHANGES_NOTHING or not np.any(np.asarray(model.origin)):
+        own = self._sign * np.atleast_1d(_float64(model.intercept))
+        if model.kernel.shift_effect is Shift.CHANGES_NOTHING or not np.any(np.asarray(model.origin)):
             return own
         if isinstance(model.kernel, Linear):
             return own - self.coef_ @ np.asarray(model.origin, np.float64).ravel()
         # The model's own intercept belongs to shifted rows. This one is what remains of f(0).
         zero = np.zeros((1, *model.origin.shape))
-        at_zero = np.asarray(decision_function(model, zero, pairwise=True), np.float64).ravel()
+        at_zero = float64_scores(model, zero, pairwise=True).ravel()
         return (
             self._sign * at_zero
             - self._coef @ np.asarray(gram(model.kernel, zero, self.support_vectors_)).ravel()
@@ -66,13 +72,13 @@ class SupportEstimator(KernelEstimator):
             raise AttributeError("coef_ exists only with a linear kernel. Use dual_coef_.")
         # Large terms cancel in this sum, so it needs the rows as the fit rounded them.
         points = self.model_.points
-        rows = points.to_scipy() if isinstance(points, SparseRows) else as_float64(self.model_.wide_points)
+        rows = points.to_scipy() if isinstance(points, SparseRows) else _float64(points)
         return self._coef @ rows[self._order].reshape(len(points), math.prod(points.shape[1:]))
 
     @property
     def _coef(self) -> np.ndarray:
         """Shape (pairs, support vectors)."""
-        return self._sign * np.atleast_2d(as_float64(self.model_.wide_coef)[self._order].T)
+        return self._sign * np.atleast_2d(_float64(self.model_.coef)[self._order].T)
 
     @property
     def _sign(self) -> int:
@@ -99,8 +105,14 @@ class SupportClassifier(ClassifierMixin, SupportEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         self.class_weight_ = np.ones(len(self.classes_))
         if self.class_weight is not None:
-            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-            sample_weight = self.class_weight_[codes] * row_weights(sample_weight, len(y))
+            weights = read_weights(sample_weight, len(y))
+            # Rows of weight 0 have no say in what is "balanced".
+            counted = y[weights > 0] if isinstance(self.class_weight, str) else y
+            present = np.isin(self.classes_, counted)
+            self.class_weight_[present] = compute_class_weight(
+                self.class_weight, classes=self.classes_[present], y=counted
+            )
+            sample_weight = self.class_weight_[codes] * weights
         self._fit_support(fit, X, y, codes=codes, sample_weight=sample_weight, **options)
 
     def decision_function(self, X: Any) -> np.ndarray:

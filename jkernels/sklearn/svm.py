@@ -3,24 +3,28 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import log_softmax
 from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
-from jkernels.arrays import float_dtype
-from jkernels.checks import POSITIVE, parameter, row_weights
+from jkernels.kernels.base import Kernel
 from jkernels.learners.one_class import fit_one_class
 from jkernels.learners.svm import fit_svm
 from jkernels.learners.svr import fit_svr
-from jkernels.matrices.budget import DEFAULT_MEMORY
-from jkernels.sklearn.base import moved, parameters
+from jkernels.models.model import Model
+from jkernels.runtime.checks import POSITIVE, parameter
+from jkernels.runtime.memory import DEFAULT_MEMORY
+from jkernels.sklearn.base import parameters
+from jkernels.sklearn.probability import cross_validated_calibration
 from jkernels.sklearn.support import SupportClassifier, SupportEstimator
-
-_FAR = 256  # targets this many deviations from 0 are coarse in float32
 
 
 @parameters
 class _Machine(SupportEstimator):
     tol: float = 1e-3
-    shrinking: bool = True  # ignored: in LIBSVM it changes only the speed
+    shrinking: bool = True  # This is ignored. In LIBSVM it changes only the speed.
     cache_size: float = 200
     verbose: bool = False
     max_iter: int = -1
@@ -31,23 +35,49 @@ class _Machine(SupportEstimator):
         return {
             **{name: value for name, value in vars(self).items() if name in ("C", "nu", "epsilon", "tol")},
             "max_iter": None if self.max_iter == -1 else self.max_iter,
-            "memory": max(cache, DEFAULT_MEMORY),  # it bounds all working memory, so 200 MB would slow a fit
+            # This bounds all working memory, so LIBSVM's 200 MB would slow a fit.
+            "memory": max(cache, DEFAULT_MEMORY),
             **({"progress": True} if self.verbose else {}),
         }
 
 
 @parameters
 class _Classifier(SupportClassifier, _Machine):
-    probability: bool = False
+    probability: Any = False  # From scikit-learn 1.9, its own default is "deprecated".
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.probability:
-            raise ValueError(
-                "probability=True is not supported. For predict_proba, use "
-                f"CalibratedClassifierCV({type(self).__name__}(), ensemble=False)."
-            )
-        self._fit_classes(fit_svm, X, y, sample_weight, **self._options())
+        self._fit_classes(self._fit_and_calibrate, X, y, sample_weight, **self._options())
         return self
+
+    def _fit_and_calibrate(self, kernel: Kernel, X: Any, y: Any, sample_weight: Any, **options: Any) -> Model:
+        model, self._calibration = (
+            fit_svm(kernel, X, y, sample_weight=sample_weight, **options),
+            np.zeros((2, 0)),
+        )
+        if self._gives_probabilities():
+            self._calibration = cross_validated_calibration(
+                model, kernel, X, y, sample_weight, self.random_state, options
+            )
+        # LIBSVM's margins favour a pair's first class, and so do its probabilities.
+        self.probA_, self.probB_ = -np.ravel(self._calibration[0]), np.ravel(self._calibration[1])
+        return model
+
+    def _gives_probabilities(self) -> bool:
+        return self.probability != "deprecated" and bool(self.probability)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        check_is_fitted(self, "model_")
+        if not self._calibration.size:
+            raise NotFittedError("predict_proba needs a fit with probability=True.")
+        scores = self._scores(X, calibration=self._calibration)
+        return log_softmax(np.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores, 1)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability. As in scikit-learn, the likeliest class need not be the predicted one."""
+        return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with most votes. A tie goes to the first, or with `break_ties` to the widest margins."""
@@ -76,12 +106,7 @@ class _Regressor(RegressorMixin, _Machine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)
-        present = y[row_weights(sample_weight, len(y)) > 0].astype(np.float64)
-        far = abs(middle := float(np.median(present))) > _FAR * np.median(abs(present - middle))
-        self._offset = middle if far and float_dtype(y) == np.float32 else 0.0
-        self._fit_support(fit_svr, X, y - self._offset, sample_weight=sample_weight, **self._options())
-        if self._offset:
-            self.model_ = moved(self.model_, self._offset)
+        self._fit_support(fit_svr, X, y, sample_weight=sample_weight, **self._options())
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -10,12 +10,14 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from jkernels.arrays import is_traced
-from jkernels.model import Model, Neighbors
+from jkernels.models.model import Model, Neighbors, require_all_digits
+from jkernels.runtime.arrays import to_device
+from jkernels.runtime.entry import public
+from jkernels.runtime.tracing import is_traced
 from jkernels.storage.functions import Functions, match_functions, probe, restore
+from jkernels.storage.migration import readings
 from jkernels.storage.schema import FORMAT, VERSION
 from jkernels.storage.values import Decoder, Encoder, array_names
 
@@ -30,6 +32,12 @@ def save(path: str | os.PathLike[str], model: Model | Neighbors) -> None:
         )
     if is_traced(model):
         raise TypeError("save needs values. Return the model from jit or grad, and save it outside.")
+    _write(path, model)
+
+
+@public
+def _write(path: str | os.PathLike[str], model: Model | Neighbors) -> None:
+    require_all_digits(model)
     encoder = Encoder()
     header = {"format": FORMAT, "version": VERSION, "model": encoder.encode(model)}
     header["functions"] = list(encoder.functions)
@@ -51,6 +59,7 @@ def save(path: str | os.PathLike[str], model: Model | Neighbors) -> None:
         draft.replace(path)
 
 
+@public
 def load(path: str | os.PathLike[str], *, functions: Functions = ()) -> Any:
     """Read a `Model` or `Neighbors` that `save` wrote, onto the default device.
 
@@ -59,14 +68,16 @@ def load(path: str | os.PathLike[str], *, functions: Functions = ()) -> Any:
             Their parameters, and the arrays that they closed over, come from the file.
     """
     header, arrays = _read(path)
-    decoder = Decoder(arrays, match_functions(header["functions"], functions))
+    decoder = Decoder(arrays, match_functions(header["functions"], functions), header["version"])
     try:
         model, expected = decoder.decode([header["model"], header["probe"]])
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{path} holds something that this release does not know ({error}). Upgrade jkernels."
         ) from error
-    return jax.device_put(model if expected is None else restore(model, expected))
+    if expected is not None:
+        model = restore(readings(model) if header["version"] < 4 else [model], expected)
+    return to_device(model)
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

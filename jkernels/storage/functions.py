@@ -1,29 +1,23 @@
 """A user's functions. A file holds no code, so it names them, and checks those that it is handed."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from jkernels.arrays import take
-from jkernels.kernels.base import Kernel
-from jkernels.kernels.examples import Examples
-from jkernels.kernels.functions import functions_in, is_function
-from jkernels.kernels.reading import read_examples
-from jkernels.matrices.budget import read_memory
+from jkernels.data.examples import Examples, with_origin
+from jkernels.kernels.functions import function_name, functions_in, is_function
 from jkernels.matrices.gram import unchecked_gram
-from jkernels.model import Model, Neighbors
-from jkernels.sparse import SparseRows
+from jkernels.models.model import Model, Neighbors
+from jkernels.runtime.arrays import cast_floats, fetch, take
+from jkernels.runtime.entry import result_dtype
+from jkernels.runtime.memory import DEFAULT_MEMORY
 
 Functions: TypeAlias = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 _PROBED_POINTS = 8
-
-
-def function_name(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+_ADVICE = "Pass the same code, with the same Python numbers in it."
 
 
 class FunctionNames(dict[str, Any]):
@@ -52,34 +46,36 @@ def match_functions(needed: list[str], functions: Functions) -> Mapping[str, Cal
 
 def probe(model: Model | Neighbors) -> np.ndarray:
     """The Gram matrix of the first points, by which to recognise the functions later."""
-    gram = functools.partial(unchecked_gram, memory=read_memory(None))
-    return np.asarray(_first_examples(model).evaluate(gram))
+    dtype = np.dtype(model.precision)
+    return np.asarray(unchecked_gram(*_first_examples(model).cast(dtype), dtype, DEFAULT_MEMORY))
 
 
-def restore(model: Model | Neighbors, expected: np.ndarray) -> Model | Neighbors:
-    """Trace the functions, give them the arrays that they closed over when saved, and check the result."""
-    advice = "Pass the same code, with the same Python numbers in it."
+def restore(candidates: list[Model | Neighbors], expected: np.ndarray) -> Model | Neighbors:
+    """The first of these models whose functions, once traced, give the `expected` probe."""
+    for model in map(_with_saved_arrays, candidates):
+        if np.allclose(probe(model), expected, rtol=1e-3, atol=1e-4 * abs(expected).max(initial=0)):
+            return model
+    raise ValueError(f"With these functions, {model.kernel} is not the kernel that was saved. {_ADVICE}")
+
+
+def _with_saved_arrays(model: Model | Neighbors) -> Model | Neighbors:
+    """The model with its functions traced, and given the arrays that they closed over when it was saved."""
     all_saved = iter(functions_in(model.kernel))
 
-    def with_saved_arrays(traced: Any) -> Any:
+    def as_saved(traced: Any) -> Any:
         if not is_function(traced):
             return traced
         saved = next(all_saved)
         now, then = ([np.shape(array) for array in function.captured] for function in (traced, saved))
         if now != then:
-            raise ValueError(f"{traced} closes over arrays of shapes {now}, but had {then}. {advice}")
-        return traced.replace(captured=saved.captured, params=saved.params)
+            raise ValueError(f"{traced} closes over arrays of shapes {now}, but had {then}. {_ADVICE}")
+        return cast_floats(traced, model.precision).replace(captured=saved.captured, params=saved.params)
 
-    bound = _first_examples(model).kernel
-    kernel: Kernel = jax.tree.map(with_saved_arrays, bound, is_leaf=is_function)
-    model = model.replace(kernel=kernel)
-    if not np.allclose(probe(model), expected, rtol=1e-3, atol=1e-4 * abs(expected).max(initial=0)):
-        raise ValueError(f"With these functions, {kernel} is not the kernel that was saved. {advice}")
-    return model
+    return model.replace(kernel=jax.tree.map(as_saved, _first_examples(model).kernel, is_leaf=is_function))
 
 
 def _first_examples(model: Model | Neighbors) -> Examples:
-    """With endless slack: whether float32 rows widen must not change what a file expects."""
-    points = take(jax.device_get(model.points), slice(_PROBED_POINTS))
-    points = points.to_scipy().toarray() if isinstance(points, SparseRows) else points
-    return read_examples(model.kernel, slack=np.inf, points=points)
+    points = take(fetch(model.points), slice(_PROBED_POINTS))
+    return with_origin(
+        model.kernel, [points], np.zeros(model.origin.shape, result_dtype(model.origin)), queries=True
+    )

@@ -1,26 +1,23 @@
 """The names in a saved file, and the classes that they stand for.
 
-Every later release must read these names. Add to them, but never change or remove one.
+Every later release must read these names. Add to them, and change one only with a step in `migration`.
 """
 
 from typing import Any
 
-from jkernels.kernels import combinators, custom, nonstationary, stationary, transforms
-from jkernels.labels import StaticClasses
-from jkernels.model import Model, Neighbors
+from jkernels.data.labels import StaticClasses
+from jkernels.data.sparse import SparseRows
+from jkernels.kernels import base, combinators, nonstationary, profiles, stationary, transforms
+from jkernels.models.model import Model, Neighbors
 from jkernels.solvers.report import FitInfo
-from jkernels.sparse import SparseRows
 
 FORMAT = "jkernels"
-VERSION = 3
+VERSION = 4
 
-_SHARED = "kernel points origin labels feature_names point_remainders"
+_SHARED = "kernel points origin labels feature_names precision"
 
 RECORDS: dict[str, tuple[Any, str]] = {
-    "model": (
-        Model,
-        f"{_SHARED} weights intercept support info task members remainders calibration intercept_remainders",
-    ),
+    "model": (Model, f"{_SHARED} weights intercept support info task members calibration"),
     "neighbors": (Neighbors, f"{_SHARED} codes valid n_neighbors"),
     "info": (FitInfo, "converged iterations status gap objective"),
     "classes": (StaticClasses, "values"),
@@ -30,24 +27,24 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "exponential": (nonstationary.Exponential, "gamma"),
     "sigmoid": (nonstationary.Sigmoid, "gamma coef0"),
     "chi2": (nonstationary.Chi2, "gamma"),
-    "precomputed": (nonstationary.Precomputed, "K remainder"),
+    "precomputed": (nonstationary.Precomputed, "K"),
     "rbf": (stationary.RBF, "gamma"),
     "laplacian": (stationary.Laplacian, "gamma norm"),
     "matern": (stationary.Matern, "nu lengthscale"),
     "rational_quadratic": (stationary.RationalQuadratic, "alpha lengthscale"),
-    "periodic": (stationary.Periodic, "period lengthscale remainder"),
+    "periodic": (stationary.Periodic, "period lengthscale"),
     "bspline": (stationary.BSpline, "degree lengthscale"),
-    "constant": (stationary.Constant, "value"),
-    "add": (combinators.Sum, "left right"),
-    "multiply": (combinators.Product, "left right"),
-    "scale": (combinators.Scale, "kernel factor"),
-    "power": (combinators.Power, "kernel exponent"),
+    "constant": (base.Constant, "value"),
+    "add": (base.Sum, "left right"),
+    "multiply": (base.Product, "left right"),
+    "scale": (base.Scale, "kernel factor"),
+    "power": (base.Power, "kernel exponent"),
     "exp": (combinators.Exp, "kernel"),
     "power_series": (combinators.PowerSeries, "kernel coefficients"),
     "normalize": (combinators.Normalize, "kernel"),
     "warp": (transforms.Warp, "kernel function"),
     "on_columns": (transforms.OnColumns, "kernel columns"),
-    "kernel": (custom.Pairwise, "function"),
-    "radial": (custom.CustomRadial, "function norm squared"),
-    "dot_product": (custom.CustomDot, "function"),
+    "kernel": (base.Pairwise, "function"),
+    "radial": (profiles.CustomRadial, "function norm squared"),
+    "dot_product": (profiles.CustomDot, "function"),
 }

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from jkernels.kernels.base import Kernel
-from jkernels.kernels.functions import Code, Function
-from jkernels.storage.functions import FunctionNames, function_name
+from jkernels.kernels.functions import Code, Function, function_name
+from jkernels.storage.functions import FunctionNames
+from jkernels.storage.migration import upgraded_fields
 from jkernels.storage.schema import RECORDS
 
 _RECORD_NAMES = {cls: name for name, (cls, _) in RECORDS.items()}
@@ -26,7 +27,7 @@ class Encoder:
             fields = RECORDS[name][1].split()
             return {"type": name, **{field: self.encode(getattr(value, field)) for field in fields}}
         match value:
-            case np.ndarray() if value.dtype.kind in "OT":  # NumPy would pickle these
+            case np.ndarray() if value.dtype.kind in "OT":  # NumPy would pickle these.
                 return {"type": "objects", "items": self.encode(value.tolist())}
             case np.generic():
                 return {"type": "scalar", "value": self.encode(np.asarray(value))}
@@ -37,7 +38,7 @@ class Encoder:
                 return value
             case list():
                 return [self.encode(item) for item in value]
-            case tuple() if type(value) is tuple:  # a named one would lose its names
+            case tuple() if type(value) is tuple:  # A named one would lose its names.
                 return {"type": "tuple", "items": self.encode(list(value))}
             case dict():
                 return {"type": "dict", "items": [self.encode(list(item)) for item in value.items()]}
@@ -74,6 +75,7 @@ def array_names(value: Any) -> list[str]:
 class Decoder:
     arrays: Mapping[str, np.ndarray]
     functions: Mapping[str, Callable[..., Any]]
+    version: int
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -87,8 +89,10 @@ class Decoder:
             case "scalar":
                 return fields["value"][()]
             case "array":
-                array = self.arrays[fields["name"]]
-                return array.view(fields["dtype"]) if array.dtype.kind == "V" else array  # as bfloat16 is
+                array = self.arrays[
+                    fields["name"]
+                ]  # NumPy stores a type that it lacks, such as bfloat16, as bytes.
+                return array.view(fields["dtype"]) if array.dtype.kind == "V" else array
             case "tuple":
                 return tuple(fields["items"])
             case "dict":
@@ -105,4 +109,4 @@ class Decoder:
                 return Function(code, fields["params"], fields["captured"])
             case "callable":
                 return self.functions[fields["name"]]
-        return RECORDS[kind][0](**fields)
+        return RECORDS[kind][0](**(fields if self.version >= 4 else upgraded_fields(kind, fields)))

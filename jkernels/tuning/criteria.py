@@ -1,28 +1,31 @@
 """Closed-form measures of how well a kernel suits the data. All are differentiable."""
 
-import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jkernels.arrays import Array, is_traced, map_tiles, vanishing_root
-from jkernels.derivatives import trusted_if
-from jkernels.float64 import precisely
+from jkernels.data.labels import as_labels, encode
+from jkernels.data.precision import kernel_epsilon
+from jkernels.data.training import read_targets, read_training
 from jkernels.kernels.base import Kernel, Shift
-from jkernels.labels import encode
-from jkernels.learners.training import read_targets, read_training
-from jkernels.matrices.budget import read_memory, show_bytes, tile_shape
+from jkernels.matrices.gram import gram_diagonal
 from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
-from jkernels.solvers.linear import cholesky
-from jkernels.wide import rounded
+from jkernels.runtime.arrays import Array, cast_floats, map_tiles, vanishing_root
+from jkernels.runtime.checks import nan_unless, setting
+from jkernels.runtime.compiling import compiled
+from jkernels.runtime.derivatives import trusted_if
+from jkernels.runtime.entry import public
+from jkernels.runtime.memory import require_budget, tile_shape
+from jkernels.runtime.tracing import known
+from jkernels.solvers.linear.symmetric import cholesky
 
 
+@public
 def loo_residuals(
     k: Any,
     X: Any,
@@ -37,6 +40,7 @@ def loo_residuals(
     return _on_whole_matrix(_leave_one_out, k, X, y, alpha, fit_intercept, sample_weight, memory)
 
 
+@public
 def marginal_likelihood(
     k: Any,
     X: Any,
@@ -57,62 +61,50 @@ def marginal_likelihood(
 def _on_whole_matrix(
     criterion: Any, k: Any, X: Any, y: Any, alpha: Any, intercept: bool, sample_weight: Any, memory: Any
 ) -> Array:
-    training = read_training(
-        k, X, sample_weight, Shift.CHANGES_THE_INTERCEPT if intercept else Shift.CHANGES_NOTHING
-    )
-    training, alpha = training.number("alpha", alpha)
-    training, y, _ = read_targets(training, y, centred=intercept)
-    memory, needed = read_memory(memory), 4 * 8 * training.rows**2
-    if needed > memory:
-        raise ValueError(
-            f"This factorises the whole Gram matrix, which takes {show_bytes(needed)}, and memory is "
-            f"{show_bytes(memory)}. Raise memory=, pass a sample, or use cross_validate."
-        )
-    kernel, (X,), *_ = training.examples
-    value = _factorised(
-        criterion, bool(intercept), memory, training.valid, kernel, X, y, training.weights, alpha
-    )
-    if not is_traced(value) and jnp.isnan(value).any():
+    tolerated = Shift.CHANGES_THE_INTERCEPT if intercept else Shift.CHANGES_NOTHING
+    training = read_training(k, X, sample_weight, tolerated, memory)
+    y, alpha, examples = read_targets(y, training.rows), setting("alpha", alpha), training.examples
+    alternative = "pass a sample, or use cross_validate"
+    require_budget("Factorising the whole Gram matrix", 32 * training.rows**2, training.memory, alternative)
+    kernel, (rows,) = examples.cast(np.dtype(np.float64))
+    options = criterion, bool(intercept), kernel_epsilon(examples.kernel), training.memory
+    value = _factorised(*options, kernel, rows, y, nan_unless(training.valid, training.weights), alpha)
+    if known(jnp.isnan(value).any(), False):
+        gram_diagonal(k, X)  # This raises if the kernel itself is at fault.
         raise ValueError(
             f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel."
         )
-    return value
+    return cast_floats(value, examples.origin.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@compiled(static_argnums=(0, 1, 2, 3))
 def _factorised(
     criterion: Any,
     intercept: bool,
+    epsilon: float,
     memory: int,
-    valid: Array,
     kernel: Kernel,
     X: Array,
     y: Array,
-    *rest: Array,
+    weights: Array,
+    alpha: Array,
 ) -> Array:
-    def evaluate(dtype: Any, kernel: Kernel, X: Array, y: Array, weights: Array, alpha: Array) -> Array:
-        data, scales = prepare(kernel, X, X, dtype, memory), vanishing_root(weights)
-        K = matrix(kernel, data, data, memory)
-        factor = cholesky(scales[:, None] * K * scales[None], alpha)
-        # (K + α / w)⁻¹ = Wᵀ W. The intercept takes the direction of W 1 out of it.
-        W = solve_triangular(factor, jnp.diag(scales), lower=True)
-        ones = W.sum(1)
-        if intercept:
-            W -= ones[:, None] * matmul(ones, W)[None] / matmul(ones, ones)
-        return criterion(K, W, factor, ones if intercept else None, y, weights, alpha)
-
+    data = prepare(kernel, X, X, np.dtype(np.float64), memory)
     # For a derivative, the kernel's digits must resolve alpha.
-    eps = float(jnp.finfo(y.dtype if kernel.has_fixed_precision else np.float64).eps)
-    weights, alpha = rest
-    trace = (weights * abs(prepare(kernel, rounded(X), None, y.dtype, memory).diagonal)).sum()
-    trusted = valid & (eps * trace <= alpha / 5)
-    value = precisely(evaluate, y.dtype, *trusted_if(trusted, (kernel, X, y, weights, alpha)))
-    return trusted_if(trusted, jnp.where(valid, value, jnp.nan))
+    trusted = epsilon * (weights * abs(data.diagonal)).sum() <= alpha / 5
+    kernel, data, y, weights, alpha = trusted_if(trusted, (kernel, data, y, weights, alpha))
+    K, scales = matrix(kernel, data, data, memory), vanishing_root(weights)
+    factor = cholesky(scales[:, None] * K * scales[None], alpha)
+    # (K + α / w)⁻¹ = Wᵀ W. The intercept takes the direction of W 1 out of it.
+    W = solve_triangular(factor, jnp.diag(scales), lower=True)
+    ones = W.sum(1)
+    if intercept:
+        W -= ones[:, None] * matmul(ones, W)[None] / matmul(ones, ones)
+        y -= matmul(weights, y)[None] / weights.sum()  # This changes nothing but the rounding.
+    return trusted_if(trusted, criterion(K, W, factor, ones if intercept else None, y, weights))
 
 
-def _leave_one_out(
-    K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array
-) -> Array:
+def _leave_one_out(K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array) -> Array:
     targets, present = y.reshape(len(y), -1), weights[:, None] > 0
     whitened = matmul(W, targets)
     coef = matmul(W.T, whitened)
@@ -123,9 +115,7 @@ def _leave_one_out(
     return jnp.where(present, left_out, errors).reshape(y.shape)
 
 
-def _evidence(
-    K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array, alpha: Array
-) -> Array:
+def _evidence(K: Array, W: Array, factor: Array, ones: Array, y: Array, weights: Array) -> Array:
     targets, present = y.reshape(len(y), -1), weights > 0
     variances = jnp.diagonal(factor) ** 2 / jnp.where(present, weights, 1)
     volume = jnp.where(present, jnp.log(2 * math.pi * variances), 0).sum()
@@ -133,28 +123,29 @@ def _evidence(
     return -((matmul(W, targets) ** 2).sum() + targets.shape[1] * volume) / 2
 
 
+@public
 def alignment(k: Any, X: Any, y: Any, *, memory: int | None = None) -> Array:
     """The cosine between the centred Gram matrix and the centred matrix of the labels, in [0, 1] if k is PSD.
 
     Floats are targets, whose matrix is y yᵀ. Labels of any other type are classes, with 1 for equal ones.
     """
-    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT)
-    examples = training.examples.widened_if_unbounded()
-    values = y if is_traced(y) else np.asarray(y)
-    if values.dtype.kind == "f":
-        targets = read_targets(training, y, centred=True)[1].reshape(training.rows, -1)
-    elif is_traced(y):
+    training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory)
+    examples = training.examples.for_sums()
+    if (y if known(y) is None else as_labels("y", y)).dtype.kind == "f":
+        targets = read_targets(y, training.rows).reshape(training.rows, -1)
+    elif known(y) is None:
         raise TypeError("alignment needs concrete class labels. Under jit, pass ±1 or one-hot floats.")
     else:
         labels = encode(y, training.rows)
-        targets = np.eye(labels.count, dtype=examples.dtype)[labels.codes]
-    return examples.evaluate(functools.partial(_alignment, memory=read_memory(memory)), targets)
+        targets = np.eye(labels.count)[labels.codes]
+    kernel, (rows,) = examples.cast(examples.dtype)
+    targets = (targets - targets.mean(0, keepdims=True)).astype(examples.dtype)
+    return cast_floats(_alignment(kernel, rows, targets, training.memory), examples.origin.dtype)
 
 
-@functools.partial(jax.jit, static_argnames=("dtype", "memory"))
-def _alignment(dtype: Any, kernel: Kernel, sets: list[Array], targets: Array, memory: int) -> Array:
-    (X,) = sets
-    data, targets = prepare(kernel, X, X, dtype, memory), targets - targets.mean(0, keepdims=True)
+@compiled(static_argnames="memory")
+def _alignment(kernel: Kernel, X: Array, targets: Array, memory: int) -> Array:
+    data = prepare(kernel, X, X, targets.dtype, memory)
     means = product(kernel, data, data, jnp.full(len(X), 1 / len(X), targets.dtype), memory)
 
     def sums(band: tuple[Prepared, Array, Array]) -> Array:

@@ -8,27 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, PyTree
-from jkernels.checks import whole_number
-from jkernels.frames import column_names, in_order
-from jkernels.mesh import off_any_mesh
-from jkernels.model import Model, Neighbors
-from jkernels.progress import progress_bar
+from jkernels.data.frames import column_names, in_order
+from jkernels.models.model import Model, Neighbors
+from jkernels.runtime.arrays import Array, PyTree
+from jkernels.runtime.checks import whole_number
+from jkernels.runtime.mesh import off_any_mesh
+from jkernels.runtime.progress import progress_bar
+from jkernels.runtime.threads import in_parallel
+from jkernels.runtime.x64 import in_x64
 from jkernels.solvers.report import warn_unconverged
-from jkernels.threads import in_parallel
-from jkernels.tuning.losses import default_loss
+from jkernels.tuning.folds import Fit, Fold, make_folds, read_data
+from jkernels.tuning.objective import Objective, objectives
 from jkernels.tuning.ranges import Coordinates, Range
-from jkernels.tuning.splits import Fit, fit_from, make_folds, one_split, plan_fits, read_data
 
-_ENOUGH_TO_HOLD_OUT = 3000  # rows, from which a third of them gives a steady loss
+_ENOUGH_TO_HOLD_OUT = 3000  # From this many rows, a third of them gives a steady loss.
 _MOST_STEPS = 30
-_PATIENCE = 5  # steps without a gain, after which the default schedule ends
+_PATIENCE = 5  # After this many steps without a gain, the default schedule ends.
 
 
 class Tuned(NamedTuple):
-    params: PyTree  # those with the lowest loss
-    model: Model | Neighbors  # fitted with them on all the rows
-    history: np.ndarray  # the loss at each step, from the start; NaN where a fit failed
+    params: PyTree  # These had the lowest loss.
+    model: Model | Neighbors  # It was fitted with them on all the rows.
+    history: np.ndarray  # This is the loss at each step, from the start, and NaN where a fit failed.
 
 
 @off_any_mesh
@@ -50,7 +51,7 @@ def tune(
     """Lower a validation loss by following its gradient in `params`.
 
     Args:
-        fit: `fit(params, X, y, **options)` returns a model. Forward the options for warm starts.
+        fit: `fit(params, X, y, **options)` returns a model. Forward the options, which make tuning faster.
         params: Any pytree. Kernels' positive leaves, `positive` values and the keys "C", "alpha" and
             "epsilon" move on a log scale, and "nu" on a logit scale.
         loss: `loss(model, X, y)`; by default the Brier score, or the mean squared error.
@@ -68,33 +69,25 @@ def tune(
     most = _MOST_STEPS if steps is None else whole_number("steps", steps, 1)
     if validation is None:
         hold_out = folds is None and len(X) >= _ENOUGH_TO_HOLD_OUT
-        count = (3 if hold_out else 5) if folds is None else folds
-        folds_for: Any = functools.partial(make_folds, X, y, count, key, first_only=hold_out)
+        splits = make_folds(y, 3, key)[:1] if hold_out else make_folds(y, 5 if folds is None else folds, key)
     elif folds is None:
         held_X, held_y = _read_validation(validation, X, names)
-        split = one_split(X, y, held_X, held_y)
-        folds_for, X, y = lambda _: split, np.concatenate([X, held_X]), np.concatenate([y, held_y])
+        splits = [Fold(np.arange(len(X)), len(X) + np.arange(len(held_X)))]
+        X, y = np.concatenate([X, held_X]), np.concatenate([y, held_y])
     else:
         raise ValueError("tune takes folds or validation, not both.")
 
-    point = coordinates.start()
-    splits, blank = plan_fits(fit, point, y, folds_for, coordinates.params)
-
-    def fold_loss(point: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Model | None]:
-        def on_fold(X: Array, y: Array, held_X: Array, held_y: Array) -> tuple[Array, Model | None]:
-            model, start = fit_from(fit, coordinates.params(point), X, y, init)
-            return (loss or default_loss)(model, held_X, held_y), start
-
-        return splits.apply(on_fold, varying)
-
+    point, fit_at = coordinates.start(), _at_points(fit, coordinates)
     descent = _Descent(
-        fold_loss, splits.varying, blank, optimizer or _default_optimizer(coordinates, most), point
+        objectives(fit_at, loss, point, X, y, splits),
+        optimizer or _default_optimizer(coordinates, most),
+        point,
     )
     with progress_bar(progress, "steps", most) as report:
         leaps = optimizer is None and steps is None
         best, history = _search(descent, coordinates, most, steps is None, leaps, report)
     if np.isnan(history[0]):
-        fit(coordinates.params(best), X, y)  # an eager fit names the cause, if it lies there
+        fit(coordinates.params(best), X, y)  # An eager fit names the cause, if it lies there.
         raise ValueError("The loss or its gradient is not finite at the starting params.")
     params = coordinates.params(best)
     model = fit(params, X, y)
@@ -114,49 +107,56 @@ def _read_validation(
     return held_X, held_y
 
 
+def _at_points(fit: Fit, coordinates: Coordinates) -> Fit:
+    """`fit`, with the same options, but at a point in place of the params that it stands for."""
+    return functools.wraps(fit)(
+        lambda point, X, y, **options: fit(coordinates.params(point), X, y, **options)
+    )
+
+
 class _Descent:
-    """An optimiser on the mean of `fold_loss(point, fold, init)`, which also gives the fold's next `init`."""
+    """An optimiser on the mean loss of the folds. Each fold's fit starts from its last."""
 
-    def __init__(
-        self,
-        fold_loss: Callable[..., Any],
-        folds: list[PyTree],
-        blank: Model | None,
-        optimizer: Any,
-        point: PyTree,
-    ) -> None:
-        import optax  # slow to import
+    def __init__(self, groups: list[Objective], optimizer: Any, point: PyTree) -> None:
+        import optax  # It is slow to import.
 
-        optimizer = optax.with_extra_args_support(optimizer)
+        optimizer, count = optax.with_extra_args_support(optimizer), sum(len(each.folds) for each in groups)
+
+        def mean_loss(folds: list[PyTree], point: PyTree) -> Array:
+            """Only an optimiser with a line search traces this."""
+            total = 0
+            for objective, own in zip(groups, folds, strict=True):
+                stacked = in_x64(lambda: jax.tree.map(lambda *leaves: jnp.stack(leaves), *own))  # noqa: B023
+                total += jax.lax.map(lambda fold: objective.function(point, *fold)[0], stacked).sum()  # noqa: B023
+            return total / count
 
         def update(point: PyTree, state: PyTree, value: Array, grad: PyTree, folds: list[PyTree]) -> PyTree:
-            def value_fn(point: PyTree) -> Array:  # traced only for an optimiser with a line search
-                stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *folds)
-                one = lambda _, fold: (None, fold_loss(point, *fold)[0])
-                return jax.lax.scan(one, None, stacked, len(folds))[1].mean()
-
-            with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under strict promotion
-                updates, state = optimizer.update(
-                    grad, state, point, value=value, grad=grad, value_fn=value_fn
-                )
+            extras = {"value": value, "grad": grad, "value_fn": functools.partial(mean_loss, folds)}
+            with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under strict promotion.
+                updates, state = optimizer.update(grad, state, point, **extras)
             return optax.apply_updates(point, updates), state
 
-        self.folds = [(fold, blank) for fold in jax.device_put(folds)]
+        self.folds = [[(fold, each.start) for fold in each.folds] for each in groups]
         self.state, self.update = jax.jit(optimizer.init)(point), jax.jit(update)
-        with_gradient = jax.jit(jax.value_and_grad(fold_loss, has_aux=True))
-        self.with_gradient = with_gradient.lower(point, *self.folds[0]).compile()
+        with_gradients = (jax.jit(jax.value_and_grad(each.function, has_aux=True)) for each in groups)
+        lowered = [each.lower(point, *own[0]) for each, own in zip(with_gradients, self.folds, strict=True)]
+        self.programs = in_parallel(lambda program: program.compile(), lowered)
 
     def evaluate(self, point: PyTree) -> tuple[float, PyTree]:
         """The loss and its gradient. The loss is NaN if either is not finite."""
-        outputs = in_parallel(lambda fold: self.with_gradient(point, *fold), self.folds)
+        places = [(group, number) for group, own in enumerate(self.folds) for number in range(len(own))]
+        outputs = in_parallel(lambda at: self.programs[at[0]](point, *self.folds[at[0]][at[1]]), places)
         results = jax.device_get([(value, grad) for (value, _), grad in outputs])
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results)):
             return np.nan, None
-        self.folds = [(fold, init) for (fold, _), ((_, init), _) in zip(self.folds, outputs, strict=True)]
+        for (group, number), ((_, start), _) in zip(places, outputs, strict=True):
+            self.folds[group][number] = self.folds[group][number][0], start
         return jax.tree.map(lambda *leaves: np.mean(leaves, 0), *results)
 
     def advance(self, point: PyTree, value: float, grad: PyTree) -> PyTree:
-        state = jax.device_get(self.state)  # drops weak types, for which a line search would compile again
+        state = jax.device_get(
+            self.state
+        )  # This drops weak types, for which a line search would compile again.
         point, self.state = self.update(point, state, value, grad, self.folds)
         return point
 
@@ -167,7 +167,7 @@ def _search(
     most: int,
     stops_early: bool,
     leaps: bool,
-    report: Callable[..., None],
+    report: Callable[..., None] | None,
 ) -> tuple[PyTree, list[float]]:
     """The best point, and the loss at each step."""
     best = point = coordinates.start()
@@ -176,7 +176,8 @@ def _search(
     for step in range(most):
         value, grad = descent.evaluate(point)
         history.append(value)
-        report(step + 1, loss=value)
+        if report:
+            report(step + 1, loss=value)
         if (step == 0 and np.isnan(value)) or (settled and not value < np.nanmin(history[:-1])):
             break
         if np.isnan(value):

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jkernels.arrays import Array, PyTree, is_float
-from jkernels.checks import POSITIVE, parameter
 from jkernels.kernels.base import Kernel
 from jkernels.kernels.nonstationary import Precomputed
-from jkernels.records import Record
+from jkernels.runtime.arrays import Array, PyTree, is_float
+from jkernels.runtime.checks import POSITIVE, parameter
+from jkernels.runtime.records import Record
 
 
 class Positive(Record):
@@ -112,13 +112,11 @@ def _ranges(node: PyTree, inherited: Range = Range.FREE) -> list[Range]:
     found = []
     for (key,), child in jax.tree.leaves_with_path(node, is_leaf=lambda other: other is not node):
         name = getattr(key, "key", getattr(key, "name", None))
-        if isinstance(node, Precomputed) or (
-            isinstance(node, Record) and name in ("captured", "numbers", "remainder")
-        ):
-            kind = Range.FIXED  # data, not a hyperparameter
+        if isinstance(node, Precomputed) or (isinstance(node, Record) and name in ("captured", "numbers")):
+            kind = Range.FIXED  # This is data, and no hyperparameter.
         elif isinstance(node, Positive) or (isinstance(node, Kernel) and name in node.positive):
             kind = Range.POSITIVE
-        elif isinstance(node, Record) and name == "params":  # a user's own names promise nothing
+        elif isinstance(node, Record) and name == "params":  # A user's own names promise nothing.
             found += [
                 _ranges(leaf)[0] for leaf in jax.tree.leaves(child, is_leaf=lambda x: isinstance(x, Positive))
             ]

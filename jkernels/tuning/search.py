@@ -1,21 +1,27 @@
 """Cross-validation of many candidates."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jkernels.arrays import Array, PyTree, take, to_host
-from jkernels.mesh import off_any_mesh
-from jkernels.model import Model
-from jkernels.solvers.report import warn_unconverged
-from jkernels.threads import in_threads, workers
+from jkernels.models.model import Model
+from jkernels.runtime.arrays import Array, PyTree, take
+from jkernels.runtime.mesh import off_any_mesh
+from jkernels.runtime.threads import in_parallel, stop_if_abandoned, workers
+from jkernels.solvers.report import ConvergenceWarning, warn_unconverged
+from jkernels.tuning.folds import Fit, Fold, make_folds, read_data, require_a_model, starts_warm
 from jkernels.tuning.losses import default_score
 from jkernels.tuning.ranges import unwrap
-from jkernels.tuning.splits import Fit, fit_from, make_folds, plan_fits, read_data
+
+
+class _Result(NamedTuple):
+    score: Array
+    converged: bool
+    error: ValueError | None = None
 
 
 @off_any_mesh
@@ -32,7 +38,7 @@ def cross_validate(
     """Scores of shape (candidates, folds), for `params` whose leaves have a leading axis of candidates.
 
     `fit(params, X, y, **options)` returns a model, as for `tune`. `score(model, X, y)` is accuracy or R²
-    by default. Rows are shuffled by `key`, or by a fixed seed, and folds are stratified for classes.
+    by default. Rows are shuffled by `key`, or by a fixed seed, and each is held out exactly once.
     """
     X, y = read_data(X, y)
     params = jax.tree.map(np.asarray, unwrap(params))
@@ -42,41 +48,43 @@ def cross_validate(
         raise ValueError(
             f"Every leaf of params needs the same leading axis of candidates, got shapes {shapes}."
         )
-    order = _warm_order(params)
-    candidates = [take(params, index) for index in order]
-    folds_for = functools.partial(make_folds, X, y, folds, key, first_only=False)
-    splits, blank = plan_fits(fit, candidates[0], y, folds_for)
 
-    def evaluate(params: PyTree, varying: PyTree, init: Model | None) -> tuple[Array, Array, Model | None]:
-        def on_fold(X: Array, y: Array, held_X: Array, held_y: Array) -> tuple[Array, Array, Model | None]:
-            model, start = fit_from(fit, params, X, y, init)
-            converged = model.info.converged if isinstance(model, Model) else True
-            return (score or default_score)(model, held_X, held_y), converged, start
+    def run(job: tuple[Fold, np.ndarray]) -> list[_Result]:
+        """Fits are eager, so that folds of any size share their compiled code."""
+        (train, held), numbers = job
+        rows, results = (X[train], y[train]), []
+        options: dict[str, Any] = {}
+        for number in numbers:
+            stop_if_abandoned()
+            try:
+                model = require_a_model(fit(take(params, number), *rows, **options))
+            except ValueError as error:
+                results.append(_Result(np.nan, False, error))
+                continue
+            options = {"init": model} if starts_warm(fit, model) else {}
+            converged = not isinstance(model, Model) or bool(model.info.converged)
+            results.append(_Result(np.asarray((score or default_score)(model, X[held], y[held])), converged))
+        return results
 
-        return splits.apply(on_fold, varying)
-
-    compiled = jax.jit(evaluate).lower(candidates[0], splits.varying[0], blank).compile()
-
-    def run(varying: PyTree, share: np.ndarray) -> Iterator[list[list[Array]]]:
-        varying, init, results = jax.device_put(varying), blank, []
-        for place in share:  # each starts from the one before
-            *result, init = compiled(candidates[place], varying, init)
-            results.append(to_host(result))
-            yield results
-
-    # Enough jobs that no thread is left with a last fold to itself.
-    shares = np.array_split(
-        np.arange(len(order)), min(workers() // math.gcd(workers(), len(splits.varying)), len(order))
-    )
-    jobs = [run(varying, share) for varying in splits.varying for share in shares]
-    results = [result for job in in_threads(jobs, workers()) for result in job]
-    scores, converged = (
-        np.reshape(part, (-1, len(order), *np.shape(part[0]))) for part in zip(*results, strict=True)
-    )
-    if not converged.all():
-        failed = sorted(order[~converged.all(0)].tolist())
-        warn_unconverged(f"Some fits of the candidates {failed} did not converge. An invalid fit scores NaN.")
+    splits, order = make_folds(y, folds, key), _warm_order(params)
+    # There are enough jobs that no thread is left with a last fold to itself.
+    shares = np.array_split(order, min(workers() // math.gcd(workers(), len(splits)), len(order)))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # One below sums them up.
+        jobs = in_parallel(run, [(fold, share) for fold in splits for share in shares])
+    results = [result for job in jobs for result in job]
+    _report_failures(results, np.tile(order, len(splits)))
+    scores = np.stack(np.broadcast_arrays(*(result.score for result in results)))
+    scores = scores.reshape(len(splits), len(order), *scores.shape[1:])
     return jax.device_put(scores.swapaxes(0, 1)[np.argsort(order)])
+
+
+def _report_failures(results: list[_Result], candidates: np.ndarray) -> None:
+    errors = [result.error for result in results if result.error]
+    if len(errors) == len(results):
+        raise errors[0]
+    if failed := np.unique(candidates[[not result.converged for result in results]]).tolist():
+        cause = f" A fit that failed scores NaN: {errors[0]}" if errors else ""
+        warn_unconverged(f"Some fits of the candidates {failed} did not converge.{cause}")
 
 
 def _warm_order(params: PyTree) -> np.ndarray:

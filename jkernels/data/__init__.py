@@ -1,0 +1,1 @@
+"""Reading rows, labels and frames, and deciding how many digits they need."""

@@ -1,1 +1,0 @@
-"""Compiled scoring of new rows: `arrange` a model once, then `score` any batch."""

@@ -1,0 +1,1 @@
+"""The linear system behind ridge regression. Read `problem` and `solve` first."""
