@@ -61,18 +61,21 @@ def read_examples(
 def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array, memory: int) -> Examples:
     """New rows, in the form of a model's `points`."""
     X = read_rows(kernel, "X", SparseRows.of(X) if isinstance(points, SparseRows) else X, memory)
-    if (
-        not is_float(X)
-        and X.dtype != (own := kernel.example_dtype([points], FLOAT64))
-        and own == points.dtype
-    ):
-        if own == np.int32:
-            too_large = "X has integers too large for int32, the type that the model was fitted on."
-            require((X.astype(own).astype(X.dtype) == X).all(), lambda: f"{too_large} Fit on int64 rows.")
-        X = X.astype(own)
-    elif not is_float(X) and is_float(points) and any(part.takes_integers for part in kernel.walk()):
-        X = X.astype(FLOAT64)
+    if not is_float(X) and any(part.takes_integers for part in kernel.walk()):
+        X = _as_fitted(X, FLOAT64 if is_float(points) else points.dtype)
     return with_origin(kernel, [X], cast_floats(origin, result_dtype(origin)), queries=True)
+
+
+def _as_fitted(integers: Array, dtype: np.dtype) -> Array:
+    """A user's function must get queries in the type in which it got the training rows."""
+    cast = integers.astype(dtype)
+    require(
+        dtype != np.int32 or (cast.astype(integers.dtype) == integers).all(),
+        lambda: (
+            "X has integers too large for int32, the type that the model was fitted on. Fit on int64 rows."
+        ),
+    )
+    return cast
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any, memory: int = DEFAULT_MEMORY) -> Array:

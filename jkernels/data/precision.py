@@ -13,7 +13,7 @@ import numpy as np
 
 from jkernels.data.origin import shifted
 from jkernels.data.sparse import stored_values
-from jkernels.kernels.base import Kernel, Pairwise
+from jkernels.kernels.base import UNKNOWN, Kernel, Pairwise
 from jkernels.kernels.functions import functions_in
 from jkernels.kernels.nonstationary import Precomputed
 from jkernels.kernels.transforms import Warp
@@ -26,15 +26,14 @@ Result = TypeVar("Result")
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ROW_ROUNDING = 4e-6  # As a share of a kernel's finest scale, this moves its values by about 1e-5.
+_LARGEST_SCALE = 1e36  # Even a kernel with no scale needs rows within the range of float32.
 _TARGET_ROUNDING = 3e-5  # This is a share of the targets' spread.
 _FEW_ROWS = 1024  # On a CPU, float64 takes less time for so few than a second solver takes to compile.
 
 
 def dtype_for_rows(kernel: Kernel, sets: list[Array], origin: Array, queries: bool = False) -> np.dtype:
     """float32 if the kernel would not notice that it got the rows, less `origin`, in that type."""
-    scales = [float(fetch(known(part.finest_scale, math.nan)).min()) for part in kernel.walk()]
-    finest = min((scale for scale in scales if not np.isnan(scale)), default=math.inf)
-    if origin.dtype == FLOAT64 or finest == 0:
+    if origin.dtype == FLOAT64 or any(part.needs_float64 for part in kernel.walk()):
         return FLOAT64
     # A user's own arithmetic on the rows may round even those that float32 holds exactly.
     computes = any(map(_computes_on_rows, kernel.walk()))
@@ -46,28 +45,24 @@ def dtype_for_rows(kernel: Kernel, sets: list[Array], origin: Array, queries: bo
 
     origin = np.asarray(known(origin, 0.0)) if np.shape(origin) == sets[0].shape[1:] else np.zeros(())
     largest = max(_largest_size(rows, origin) for rows in sets)
-    if (
-        any(rows.dtype.kind in "iu" for rows in sets)
-        and largest > 2**53
-        and finest < largest * 2**-53 / _ROW_ROUNDING
-    ):
+    scales = np.array([fetch(known(part.finest_scale, UNKNOWN)).min() for part in kernel.walk()])
+    finest = scales.min(where=~np.isnan(scales), initial=_LARGEST_SCALE)
+    if sets[0].dtype.kind in "iu" and largest > 2**53 and largest * 2**-53 > _ROW_ROUNDING * finest:
         raise ValueError(
             f"X has integers too far apart for float64 to tell close ones apart, as {kernel} would. "
             "Use a coarser unit, or a wider kernel."
         )
     if np.isnan(scales).any():
-        # A traced or a user's kernel is taken to have the scale 1, or less if training rows are close.
-        inexact = [] if queries else [shifted(rows, origin, FLOAT64) for rows in sets if not is_exact(rows)]
-        finest = min(finest, 1, 30 * _closest_gap(np.concatenate(inexact)) if inexact else 1)
-    allowed = _ROW_ROUNDING * min(finest, 1e36)
-    if largest * 2**-24 <= allowed and largest < 1e38:
+        finest = min(finest, _presumed_scale([] if queries else sets, origin))
+    if largest * 2**-24 <= _ROW_ROUNDING * finest:
         return FLOAT32
-    return FLOAT64 if computes or max(_cast_error(rows, origin) for rows in sets) > allowed else FLOAT32
+    cast_error = math.inf if computes else max(_cast_error(rows, origin) for rows in sets)
+    return FLOAT32 if cast_error <= _ROW_ROUNDING * finest else FLOAT64
 
 
 def dtype_for_sums(kernel: Kernel, dtype: np.dtype) -> np.dtype:
     """For work that never measures its rounding. Sums of an unbounded kernel's values may cancel."""
-    return dtype if all(np.isfinite(known(kernel.largest_value, 1.0)).flat) else FLOAT64
+    return dtype if np.isfinite(known(kernel.largest_value, math.inf)) else FLOAT64
 
 
 def dtype_for_order(rank: Kernel, is_a_distance: bool, sets: list[Array], origin: Array) -> np.dtype:
@@ -133,14 +128,14 @@ def _computes_on_rows(kernel: Kernel) -> bool:
 
 
 def _largest_size(rows: np.ndarray, origin: np.ndarray) -> float:
-    axis = 0 if origin.any() else None
-    return float(
-        abs(
-            shifted(
-                np.stack([rows.min(axis), rows.max(axis)]), origin if axis == 0 else np.zeros(()), FLOAT64
-            )
-        ).max()
-    )
+    ends = np.stack([rows.min(0), rows.max(0)]) if origin.any() else np.array([rows.min(), rows.max()])
+    return abs(shifted(ends, origin, FLOAT64)).max()
+
+
+def _presumed_scale(sets: list[np.ndarray], origin: np.ndarray) -> float:
+    """A traced or a user's kernel cannot be asked. Its scale is taken as 1, or less if rows are close."""
+    inexact = [shifted(rows, origin, FLOAT64) for rows in sets if not is_exact(rows)]
+    return min(30 * _closest_gap(np.concatenate(inexact)), 1) if inexact else 1
 
 
 def _cast_error(rows: np.ndarray, origin: np.ndarray) -> float:

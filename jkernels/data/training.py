@@ -7,6 +7,7 @@ import numpy as np
 
 from jkernels.data.examples import Examples, read_examples
 from jkernels.data.frames import column_names
+from jkernels.data.labels import as_labels, encode
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.runtime.arrays import Array, fetch, finite_rows, namespace
 from jkernels.runtime.checks import (
@@ -65,6 +66,16 @@ def read_targets(y: Any, rows: int) -> Array:
         one_per_row("y", y, rows)
     require_finite("y", y)
     return y.astype(np.float64)
+
+
+def read_targets_or_classes(y: Any, rows: int) -> Array:
+    """A column for each target if y holds floats, and otherwise a column of 0 and 1 for each class."""
+    if (y if is_traced(y) else as_labels("y", y)).dtype.kind == "f":
+        return read_targets(y, rows).reshape(rows, -1)
+    if is_traced(y):
+        raise TypeError("This needs concrete class labels. Under jit, pass ±1 or one-hot floats.")
+    labels = encode(y, rows)
+    return np.eye(labels.count)[labels.codes]
 
 
 def _in_range(kernel: Kernel) -> Array:

@@ -38,6 +38,7 @@ class Kernel(Record):
     positive: ClassVar[tuple[str, ...]] = ()  # These fields must stay above zero.
     domain: ClassVar[str | None] = None  # This says what it needs of its examples, if not all will do.
     takes_integers: ClassVar[bool] = False  # If so, integer examples are not made floats.
+    needs_float64: ClassVar[bool] = False  # If so, float32 is too coarse for its hyperparameters.
     __array_ufunc__ = None  # This lets `np.float64(2) * kernel` reach `__rmul__`.
 
     def __init_subclass__(cls) -> None:

@@ -172,7 +172,7 @@ def rational_quadratic(alpha: Any, lengthscale: Any) -> Kernel:
 
 class Periodic(Stationary):
     positive = ("period", "lengthscale")
-    finest_scale = 0.0  # Every turn adds the period's rounding to the phase, so none is small enough.
+    needs_float64 = True  # Every turn adds the period's rounding to the phase.
     period: Array
     lengthscale: Array
 

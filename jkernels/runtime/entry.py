@@ -34,9 +34,10 @@ def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         with _mode(inner=True, callers=jax.config.read("jax_enable_x64")):
             if is_eager():
                 make_room_to_compile()
-            elif _may_hold_tracers([*args, *kwargs.values()]):
+                return function(*args, **kwargs)
+            if _may_hold_tracers([*args, *kwargs.values()]):
                 return in_x64(lambda: function(*args, **kwargs))
-            with jax.core.eval_context():
+            with jax.core.eval_context():  # Under `grad` or `vmap` alone, a call on known values is eager.
                 return function(*args, **kwargs)
 
     return call

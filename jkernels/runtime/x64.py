@@ -16,7 +16,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
-_call_p = Primitive("in_x64")  # Its operands are the values that its program closed over.
+_call_p = Primitive("in_x64")
 _call_p.multiple_results = True
 
 
@@ -28,6 +28,7 @@ def in_x64(function: Callable[[], Any]) -> Any:
 
 
 def _bind(program: Any) -> list[Any]:
+    """The program's constants become the operands, so that transformations see the tracers among them."""
     own = program.jaxpr
     without_values = Jaxpr(
         [], own.constvars, own.outvars, own.eqns, own.effects, own.debug_info.with_unknown_names()

@@ -7,21 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jkernels.data.labels import as_labels, encode
 from jkernels.data.precision import kernel_epsilon
-from jkernels.data.training import read_targets, read_training
+from jkernels.data.training import read_targets, read_targets_or_classes, read_training
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.matrices.gram import gram_diagonal
 from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix, product
 from jkernels.matrices.tiles import matmul
 from jkernels.runtime.arrays import Array, cast_floats, map_tiles, vanishing_root
-from jkernels.runtime.checks import nan_unless, setting
+from jkernels.runtime.checks import nan_unless, require, setting
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.derivatives import trusted_if
 from jkernels.runtime.entry import public
 from jkernels.runtime.memory import require_budget, tile_shape
-from jkernels.runtime.tracing import known
 from jkernels.solvers.linear.symmetric import cholesky
 
 
@@ -69,11 +67,12 @@ def _on_whole_matrix(
     kernel, (rows,) = examples.cast(np.dtype(np.float64))
     options = criterion, bool(intercept), kernel_epsilon(examples.kernel), training.memory
     value = _factorised(*options, kernel, rows, y, nan_unless(training.valid, training.weights), alpha)
-    if known(jnp.isnan(value).any(), False):
+
+    def cause() -> str:
         gram_diagonal(k, X)  # This raises if the kernel itself is at fault.
-        raise ValueError(
-            f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel."
-        )
+        return f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel."
+
+    require(~jnp.isnan(value).any(), cause)
     return cast_floats(value, examples.origin.dtype)
 
 
@@ -131,13 +130,7 @@ def alignment(k: Any, X: Any, y: Any, *, memory: int | None = None) -> Array:
     """
     training = read_training(k, X, None, Shift.CHANGES_THE_INTERCEPT, memory)
     examples = training.examples.for_sums()
-    if (y if known(y) is None else as_labels("y", y)).dtype.kind == "f":
-        targets = read_targets(y, training.rows).reshape(training.rows, -1)
-    elif known(y) is None:
-        raise TypeError("alignment needs concrete class labels. Under jit, pass ±1 or one-hot floats.")
-    else:
-        labels = encode(y, training.rows)
-        targets = np.eye(labels.count)[labels.codes]
+    targets = read_targets_or_classes(y, training.rows)
     kernel, (rows,) = examples.cast(examples.dtype)
     targets = (targets - targets.mean(0, keepdims=True)).astype(examples.dtype)
     return cast_floats(_alignment(kernel, rows, targets, training.memory), examples.origin.dtype)

@@ -13,7 +13,6 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from jkernels.runtime.arrays import Array, ceil_div, first_where, pick
 from jkernels.runtime.compiling import compiled
-from jkernels.runtime.tracing import is_eager
 
 CHUNK = 32  # This many columns are computed together.
 _SUMMED = 16  # This many columns are added in one pass.
@@ -34,14 +33,15 @@ class ColumnCache(NamedTuple):
         return self._replace(keys=np.full(len(self.keys), -1, np.int32), cursor=np.int32(0))
 
 
-def empty_cache(slots: int, height: int, keys: int, dtype: Any) -> ColumnCache:
-    allocate: Any = _untouched if is_eager() else jnp.zeros
+def empty_cache(
+    slots: int, height: int, keys: int, dtype: Any, *, allocate: Callable[..., Array]
+) -> ColumnCache:
     columns = allocate((slots, height), dtype)
     return ColumnCache(columns, np.full(slots, -1, np.int32), np.zeros(keys, np.int32), np.int32(0))
 
 
 @compiled(static_argnums=(0, 1))
-def _untouched(shape: tuple[int, int], dtype: Any) -> Array:
+def untouched(shape: tuple[int, int], dtype: Any) -> Array:
     """Unwritten memory, whose pages cost neither time nor space until a column lands in them."""
     return buffer_callback(_ask_for_huge_pages, jax.ShapeDtypeStruct(shape, dtype))()
 

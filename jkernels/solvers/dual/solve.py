@@ -91,7 +91,8 @@ def solve_many(
     def attempt(
         dtype: np.dtype, earlier: tuple[Outcome, Array] | None
     ) -> tuple[tuple[Outcome, Array], Array]:
-        gram = _gram(*stop_gradient(examples.cast(dtype)), dtype, subsets is None, settings.memory)
+        kernel, sets = stop_gradient(examples.cast(dtype))
+        gram = _gram(kernel, sets, dtype, subsets is None, settings.memory)
         least_error = np.finfo(dtype).eps.item() / 2 * gram.data.typical_value()
         limits = Limits(stop_gradient(settings.tol), np.int32(settings.max_iter), least_error)
         todo = stop_gradient(tasks if earlier is None else _resumed(tasks, *earlier))

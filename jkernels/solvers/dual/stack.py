@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -16,7 +17,7 @@ from jkernels.runtime.loops import Watch, drive
 from jkernels.runtime.progress import progress_bar
 from jkernels.runtime.threads import in_parallel
 from jkernels.runtime.tracing import is_eager
-from jkernels.solvers.dual.cache import ColumnCache, empty_cache
+from jkernels.solvers.dual.cache import ColumnCache, empty_cache, untouched
 from jkernels.solvers.dual.columns import Gram
 from jkernels.solvers.dual.plan import Plan, Shape, make_plan
 from jkernels.solvers.dual.rounds import Limits, Outcome, Task, advance, begin
@@ -54,7 +55,11 @@ def _in_one_loop(gram: Gram, tasks: Task, limits: Limits, plan: Plan, cache_shap
     @jax.custom_batching.sequential_vmap
     def solve(gram: Gram, tasks: Task, limits: Limits) -> Outcome:
         next_batch = lambda cache, batch: _solve_batch(gram, batch, cache, limits, plan)
-        return lax.scan(next_batch, cache_shape and empty_cache(*cache_shape), split(tasks, plan.batch))[1]
+        return lax.scan(
+            next_batch,
+            cache_shape and empty_cache(*cache_shape, allocate=jnp.zeros),
+            split(tasks, plan.batch),
+        )[1]
 
     return jax.tree.map(
         lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: length(tasks)], solve(gram, tasks, limits)
@@ -73,7 +78,7 @@ def _in_threads(
         report(info.iterations.sum(), gap=info.gap.max())
 
     def solve_share(first: int) -> None:
-        cache = cache_shape and to_device(empty_cache(*cache_shape))
+        cache = cache_shape and to_device(empty_cache(*cache_shape, allocate=untouched))
         for index in range(first, len(outcomes), plan.workers):
             batch, watch = take(batches, index), show_steps if report and not many else None
             cache, outcome = _solve_batch(gram_for(batch), batch, cache, limits, plan, watch)
