@@ -145,7 +145,9 @@ def _is_svm(model: Model | Neighbors) -> bool:
 
 
 def _has_margins(model: Any) -> bool:
-    return _is_svm(model) and model.task == "classify" and not model.one_vs_one and model.calibration is None
+    return (
+        _is_svm(model) and model.task == "classify" and not model.intercept.ndim and model.calibration is None
+    )
 
 
 def _points(model: Model) -> np.ndarray:

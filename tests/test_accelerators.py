@@ -34,7 +34,7 @@ def test_the_pallas_loop_matches_the_xla_loop(count, groups):
     move = np.asarray(pallas(block)[0])
     close(
         move,
-        jax.jit(functools.partial(steps.solve_block, groups=groups, loop=steps.Loop.XLA))(block)[0],
+        jax.jit(functools.partial(steps.solve_block, groups=groups, loop="plain"))(block)[0],
         1e-3,
     )
     gradient = 2 * y - 1 - K @ move

@@ -1,5 +1,6 @@
 """Problems that float32 cannot hold are solved in float64, and those that it cannot hold fail clearly."""
 
+import dataclasses
 import functools
 
 import jax
@@ -337,3 +338,30 @@ def test_tuning_on_targets_far_from_zero():
     fit = lambda alpha, X, y: jk.fit_ridge(jk.rbf(0.5), X, y, alpha=alpha)
     far, near = (jk.tune(fit, jk.positive(1.0), X, y + offset, steps=2).history for offset in (1.7e9, 0))
     close(far, near, 1e-4)
+
+
+def test_edits_of_a_float64_model_keep_its_digits():
+    model = jk.fit_ridge(jk.polynomial(2), WINE, GRAPE)
+    expected, predict = np.asarray(jk.predict(model, WINE)), jax.jit(lambda model: jk.predict(model, WINE))
+    close(predict(model.replace(points=model.points)), expected, 2e-3)
+    close(predict(model.replace(points=jnp.asarray(model.points))), expected, 2e-3)
+    close(predict(dataclasses.replace(model, feature_names=None)), expected, 2e-3)
+    close(
+        predict(model.replace(weights=2 * model.weights, intercept=2 * model.intercept)), 2 * expected, 2e-3
+    )
+    value, slope = jax.value_and_grad(lambda b: predict(model.replace(intercept=b)).mean())(model.intercept)
+    close([value, slope], [expected.mean(), 1], 2e-3)
+
+
+def test_a_score_of_ones_own_on_targets_far_from_zero():
+    X, y = normal(30, 2), np.float64(normal(30, seed=1))
+    fit = lambda alpha, X, y: jk.fit_ridge(jk.rbf(0.5), X, y, alpha=alpha)
+    error = lambda model, X, y: jnp.mean((jk.predict(model, X) - y) ** 2)
+    far, near = (jk.cross_validate(fit, np.ones(1), X, y + offset, score=error) for offset in (1e9, 0))
+    close(far, near, 1e-4)
+
+
+@pytest.mark.parametrize("k", [jk.linear(), jk.polynomial(1, coef0=0.0)])
+def test_a_threshold_of_zero_does_not_use_up_the_steps(k):
+    model = jk.fit_one_class(k, (WINE - WINE.mean(0)) / WINE.std(0), nu=0.1, max_iter=100_000)
+    assert model.info.converged

@@ -5,17 +5,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jkernels.data.density import keep_sparse
 from jkernels.data.frames import column_names, in_order
 from jkernels.data.origin import lossless_origin, shifted
 from jkernels.data.precision import FLOAT32, FLOAT64, dtype_for_rows, dtype_for_sums, is_exact
-from jkernels.data.sparse import SparseRows, keep_sparse
+from jkernels.data.sparse import SparseRows
 from jkernels.kernels.base import Kernel, Shift, as_kernel, require_same_shape
 from jkernels.kernels.nonstationary import Precomputed
-from jkernels.runtime.arrays import Array, cast_floats, fetch, is_float, is_sharded, namespace, take
+from jkernels.runtime.arrays import (
+    Array,
+    cast_floats,
+    fetch,
+    is_float,
+    is_sharded,
+    namespace,
+    take,
+    to_device,
+)
 from jkernels.runtime.checks import as_numbers, require, require_finite
 from jkernels.runtime.devices import mesh_axes
 from jkernels.runtime.entry import result_dtype
 from jkernels.runtime.memory import DEFAULT_MEMORY
+from jkernels.runtime.shards import gather
 
 
 class Examples(NamedTuple):
@@ -26,6 +37,10 @@ class Examples(NamedTuple):
     origin: Array  # The kernel sees the rows less this. Its type is that of the results.
     dtype: np.dtype  # Kernel values need at least this type.
 
+    @property
+    def result_dtype(self) -> np.dtype:
+        return self.origin.dtype
+
     def cast(self, dtype: np.dtype) -> tuple[Kernel, list[Array]]:
         """The kernel and the shifted sets, for values of this type."""
         return cast_floats(self.kernel, dtype), [self._rows(rows, dtype) for rows in self.sets]
@@ -35,7 +50,11 @@ class Examples(NamedTuple):
         return self._rows(self.sets[0], FLOAT32 if is_exact(self.sets[0]) else FLOAT64)
 
     def take(self, rows: Array) -> "Examples":
-        return self._replace(sets=take(self.sets, rows))
+        """Those rows alone, as a copy."""
+        if namespace(self.sets, rows) is not np:
+            return self._replace(sets=gather(to_device(self.sets), rows))
+        compact = lambda X: SparseRows.of(X.to_scipy()) if isinstance(X, SparseRows) else X
+        return self._replace(sets=list(map(compact, take(self.sets, rows))))
 
     def for_sums(self) -> "Examples":
         return self._replace(dtype=dtype_for_sums(self.kernel, self.dtype))
@@ -58,30 +77,35 @@ def read_examples(
     return with_origin(kernel, sets, _origin(kernel, sets, tolerated))
 
 
+def read_alike(examples: Examples, name: str, X: Any) -> Examples:
+    """Further rows, for the same kernel and origin."""
+    X = _in_the_form_of(examples.sets[0], examples.kernel, name, X, DEFAULT_MEMORY)
+    require_same_shape(X.shape[1:], examples.origin.shape)
+    return examples._replace(sets=[X])
+
+
 def read_queries(kernel: Kernel, X: Any, points: Array, origin: Array, memory: int) -> Examples:
     """New rows, in the form of a model's `points`."""
-    X = read_rows(kernel, "X", SparseRows.of(X) if isinstance(points, SparseRows) else X, memory)
-    if not is_float(X) and any(part.takes_integers for part in kernel.walk()):
-        X = _as_fitted(X, FLOAT64 if is_float(points) else points.dtype)
+    X = _in_the_form_of(points, kernel, "X", X, memory)
     return with_origin(kernel, [X], cast_floats(origin, result_dtype(origin)), queries=True)
 
 
-def _as_fitted(integers: Array, dtype: np.dtype) -> Array:
-    """A user's function must get queries in the type in which it got the training rows."""
-    cast = integers.astype(dtype)
+def _in_the_form_of(points: Array, kernel: Kernel, name: str, X: Any, memory: int) -> Array:
+    """Sparse if they are. A user's function must also get integers in the type in which it got the points."""
+    X = read_rows(kernel, name, SparseRows.of(X, name) if isinstance(points, SparseRows) else X, memory)
+    if is_float(X) or not any(part.takes_integers for part in kernel.walk()):
+        return X
+    cast = X.astype(kernel.example_dtype([points], FLOAT64))
     require(
-        dtype != np.int32 or (cast.astype(integers.dtype) == integers).all(),
-        lambda: (
-            "X has integers too large for int32, the type that the model was fitted on. Fit on int64 rows."
-        ),
+        cast.dtype != np.int32 or (cast.astype(X.dtype) == X).all(),
+        lambda: f"{name} has integers too large for int32, the type of the training rows. Fit on int64 rows.",
     )
     return cast
 
 
 def read_rows(kernel: Kernel, name: str, rows: Any, memory: int = DEFAULT_MEMORY) -> Array:
     if isinstance(rows, SparseRows):
-        require_finite(name, values := as_numbers(name, rows.values))
-        return rows.replace(values=values)
+        return rows
     stays_sharded = mesh_axes() and isinstance(rows, jax.Array) and is_sharded(rows)
     array = rows if stays_sharded else as_numbers(name, rows, 2 * memory)
     takes_row_numbers = array.ndim == 1 and any(isinstance(part, Precomputed) for part in kernel.walk())

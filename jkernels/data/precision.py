@@ -1,6 +1,6 @@
 """The rule for precision. No other module chooses between float32 and float64.
 
-Coefficients and factorisations are float64. Kernel values are float32 where that is enough, and float64
+Solvers keep their coefficients in float64. Kernel values are float32 where that is enough, and float64
 where it is not. Two questions decide. Before a call: can float32 hold the rows? After a solve: do the
 coefficients magnify its rounding past the tolerance?
 """
@@ -75,10 +75,13 @@ def dtype_for_targets(y: Array, weights: Array) -> np.dtype:
     if not isinstance(y, np.ndarray):
         return FLOAT32
     y = y[weights > 0] if isinstance(weights, np.ndarray) else y
-    middle = np.median(y, 0)
-    deviations = abs(y - middle)
-    spread = np.median(deviations[deviations > 0]) if deviations.any() else math.inf
-    return FLOAT32 if abs(middle).max() * 2**-23 <= _TARGET_ROUNDING * spread else FLOAT64
+    for column in y.reshape(len(y), -1).T:
+        deviations = abs(column - (middle := np.median(column)))
+        if deviations.any() and abs(middle) * 2**-23 > _TARGET_ROUNDING * np.median(
+            deviations[deviations > 0]
+        ):
+            return FLOAT64
+    return FLOAT32
 
 
 def rounding_error(dtype: Any, kernel_size: Array, coef: Array, axis: int = 0) -> Array:
@@ -102,13 +105,15 @@ def in_enough_digits(
     `attempt(dtype, earlier_result)` gives a result and whether it is accurate. The type that comes back is
     the one for all later work. A trace must name it in advance: it is float64 unless `surely_enough`.
     """
-    undecided = not is_eager() and not known(surely_enough, False)
-    if undecided and rows <= _FEW_ROWS and on_cpu():
-        dtype = FLOAT64
-    result, accurate = attempt(dtype, None)
-    if dtype == FLOAT64 or (not undecided and fetch(known(accurate, True))):
-        return result, dtype
-    return only_if(np.True_ ^ accurate, lambda: attempt(FLOAT64, result)[0], result), FLOAT64
+    if is_eager() or dtype == FLOAT64:
+        result, accurate = attempt(dtype, None)
+        return (result, dtype) if dtype == FLOAT64 or accurate else (attempt(FLOAT64, result)[0], FLOAT64)
+    if known(surely_enough, False):
+        return attempt(FLOAT32, None)[0], FLOAT32
+    if rows <= _FEW_ROWS and on_cpu():
+        return attempt(FLOAT64, None)[0], FLOAT64
+    result, accurate = attempt(FLOAT32, None)
+    return only_if(~accurate, lambda: attempt(FLOAT64, result)[0], result), FLOAT64
 
 
 def kernel_epsilon(kernel: Kernel) -> float:

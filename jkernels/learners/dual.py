@@ -59,7 +59,7 @@ def solve_dual(
     require_finite("init", start)
     total, groups, valid = _read_groups(total, groups, count)
 
-    xp, result_dtype = namespace(lo, hi, total, groups), training.examples.origin.dtype
+    xp, result_dtype = namespace(lo, hi, total, groups), training.examples.result_dtype
     for group, group_total in enumerate(total):
         members = True if groups is None else groups == group
         valid &= check_feasible(xp.where(members, lo, 0), xp.where(members, hi, 0), group_total, result_dtype)

@@ -13,7 +13,7 @@ from jkernels.runtime.arrays import stop_gradient
 from jkernels.runtime.checks import FRACTION, setting
 from jkernels.runtime.entry import public
 from jkernels.runtime.mesh import on_any_mesh
-from jkernels.solvers.dual.problem import Dual, Unit
+from jkernels.solvers.dual.problem import Dual, Scale
 from jkernels.solvers.dual.solve import Settings, check_outcome, solve_one
 
 _LEAST_THRESHOLD = 1e-5  # Below this share of a typical coefficient, the threshold counts as 0.
@@ -43,11 +43,11 @@ def fit_one_class(
     nu, weights, zeros = setting("nu", nu, FRACTION), training.weights, np.zeros(training.rows)
 
     # Minimise ½ βᵀKβ, with 0 ≤ β ≤ w and Σβ = ν Σw. The multiplier is minus the threshold.
-    threshold = Unit(np.ones(1), _LEAST_THRESHOLD * nu * weights.mean())
-    dual = Dual(zeros, zeros, weights, nu * weights.sum(keepdims=True), unit=threshold)
-    start = zeros if init is None else weights_by_row(init, training.rows)
+    threshold = Scale(np.ones(1), _LEAST_THRESHOLD * nu * weights.mean())
+    dual = Dual(zeros, zeros, weights, nu * weights.sum(keepdims=True), scale=threshold)
+    start = weights_by_row(init, training.rows)
     beta, (multiplier,), info, error, dtype = solve_one(training, dual, start, settings)
-    check_outcome(info, training.examples.kernel, settings)
+    check_outcome(info, training.examples.kernel, settings, "raise nu")
 
     # Rows on the boundary must count as inside, though the gap and the rounding scatter their decisions.
     allowance = stop_gradient(info.gap + 8 * error + 2e-6 * abs(multiplier))

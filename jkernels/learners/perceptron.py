@@ -120,6 +120,6 @@ def _after_the_points_of(
 
     examples, weights = training.examples, join(init.weights, weights)
     points = join(init.points, examples.cast(dtype)[1][0])
-    examples = examples._replace(sets=[points], origin=np.zeros(examples.origin.shape, examples.origin.dtype))
+    examples = examples._replace(sets=[points], origin=np.zeros(examples.origin.shape, examples.result_dtype))
     codes = None if codes is None else join(init.point_classes.clip(0), codes)
     return training._replace(examples=examples, weights=np.ones(len(points))), weights, codes

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
+from jkernels.data.centers import read_centers
 from jkernels.data.precision import dtype_for_targets, kernel_epsilon
 from jkernels.data.training import Training, read_targets, read_training
 from jkernels.kernels.base import Shift
@@ -15,12 +15,9 @@ from jkernels.runtime.arrays import Array, bucket, cast_floats, namespace, pad, 
 from jkernels.runtime.checks import (
     NON_NEGATIVE,
     POSITIVE,
-    as_numbers,
     iteration_cap,
     nan_unless,
-    read_indices,
     setting,
-    whole_number,
 )
 from jkernels.runtime.entry import public
 from jkernels.runtime.mesh import on_any_mesh
@@ -54,7 +51,8 @@ def fit_ridge(
     Args:
         alpha: The penalty, or one for each target. It spares the intercept. A concrete 0 gives least
             squares, of least norm.
-        centers: To approximate by Nyström's method: a number of rows to draw with `key`, or their numbers.
+        centers: To approximate by Nyström's method: a number of rows to draw with `key`, their numbers, or
+            points.
         init: Ignored, so that one `fit` for `tune` can pass it to any learner.
         tol: For conjugate gradients, the residual at which to stop, as a share of the targets' spread.
         max_iter: The most steps of conjugate gradients. By default, a slow fit is factorised if that fits.
@@ -67,7 +65,7 @@ def fit_ridge(
     alpha = setting("alpha", alpha, POSITIVE if known(alpha) is None else NON_NEGATIVE, scalar=False)
     if alpha.shape not in ((), (1,), y.shape[1:]):
         raise ValueError(f"alpha must be one number, or one for each target; got shape {alpha.shape}.")
-    centers, in_range = _read_centers(centers, training, key)
+    centers, training = read_centers(centers, training, key)
     cap = iteration_cap("max_iter", 1000 if max_iter is None else max_iter)
 
     size = bucket(training.rows)
@@ -75,9 +73,9 @@ def fit_ridge(
         cast_floats(examples.kernel, np.float64),
         to_device(pad(examples.exact_rows(), size)),
         pad(y.reshape(training.rows, -1), size, 0),
-        pad(nan_unless(training.valid & in_range, training.weights), size, 0),
+        pad(nan_unless(training.valid, training.weights), size, 0),
         None,
-        centers,
+        centers and centers.examples.exact_rows(),
         None if tol is None else setting("tol", tol),
         np.int32(cap),
         intercept=bool(fit_intercept),
@@ -105,29 +103,14 @@ def fit_ridge(
         warn_unconverged(f"Conjugate gradients reached max_iter={cap}. Raise it, alpha or memory.")
 
     unknowns = namespace(unknowns).concatenate(unknowns, 1).reshape(-1, *y.shape[1:])
-    coef, intercept = unknowns[: training.rows if centers is None else len(centers)], unknowns[-1]
+    coef, intercept = unknowns[: training.rows if centers is None else len(centers.support)], unknowns[-1]
     dtype = np.result_type(*dtypes, dtype_for_targets(y, training.weights))
     return build_model(training, dtype, coef, intercept, info, centers, task="regress")
 
 
 def _default_tol(alpha: Array, training: Training) -> Array:
-    """A residual r can leave an error of ‖r‖ / α in the coefficients, so a small α needs a small one."""
-    if training.examples.origin.dtype == np.float64:
+    """A residual r can leave an error of ‖r‖ / α in the coefficients, and of ‖r‖ / α² in a derivative."""
+    if training.examples.result_dtype == np.float64:
         return np.float64(1e-9)
     xp = namespace(alpha, training.weights)
-    return xp.clip(alpha / training.weights.mean() / 100, 1e-9, 1e-4)
-
-
-def _read_centers(centers: Any, training: Training, key: Array | None) -> tuple[Array | None, Array]:
-    """Their row numbers, and whether those are in range."""
-    if centers is None:
-        return None, np.True_
-    if (given := as_numbers("centers", centers)).dtype == bool or not given.size:
-        raise ValueError("centers must be a count, or at least one row number. For a mask, use flatnonzero.")
-    if given.ndim:
-        return read_indices("centers", centers, training.rows)
-    present = np.flatnonzero(known(training.weights, np.ones(training.rows))).astype(np.int32)
-    count = min(whole_number("centers", centers, 1), len(present))
-    if key is None:
-        return np.sort(np.random.default_rng(0).choice(present, count, replace=False)), np.True_
-    return jax.random.choice(key, present, (count,), replace=False), np.True_
+    return xp.clip((alpha / training.weights.mean()) ** 2, 1e-9, 1e-4)

@@ -4,13 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from jkernels.data.centers import read_centers
 from jkernels.data.precision import dtype_for_targets
 from jkernels.data.training import read_targets, read_training
 from jkernels.kernels.base import Shift
-from jkernels.models.building import support_model, weights_by_row
+from jkernels.models.building import build_model, support_model, weights_by_row
 from jkernels.models.model import Model
-from jkernels.runtime.arrays import namespace
-from jkernels.runtime.checks import FRACTION, NON_NEGATIVE, is_infinite, one_per_row, require, setting
+from jkernels.runtime.arrays import Array, namespace
+from jkernels.runtime.checks import (
+    FRACTION,
+    NON_NEGATIVE,
+    is_infinite,
+    nan_unless,
+    one_per_row,
+    require,
+    setting,
+)
 from jkernels.runtime.entry import public
 from jkernels.runtime.mesh import on_any_mesh
 from jkernels.solvers.dual.problem import Dual
@@ -28,6 +37,8 @@ def fit_svr(
     epsilon: Any = None,
     nu: Any = None,
     sample_weight: Any = None,
+    centers: Any = None,
+    key: Array | None = None,
     init: Model | None = None,
     tol: Any = 1e-3,
     max_iter: int | None = None,
@@ -47,14 +58,14 @@ def fit_svr(
     y = one_per_row("y", read_targets(y, rows), rows)
     hard = is_infinite(C) and nu is None
     box = namespace(weights).where(weights > 0, np.inf, weights) if hard else setting("C", C) * weights
-    settings = Settings.read(tol, max_iter, solver, progress, training)._replace(box=box)
-    start = weights_by_row(init, rows)
+    centers, training = read_centers(centers, training, key)
+    settings = Settings.read(tol, max_iter, solver, progress, training, centers)._replace(box=box)
+    start = None if centers else weights_by_row(init, rows)
     if nu is None:
         epsilon = setting("epsilon", 0.1 if epsilon is None else epsilon, NON_NEGATIVE)
         total, groups = np.zeros(1), None
     else:
-        epsilon, start = 0, np.zeros(rows) if start is None else start
-        total = setting("nu", nu, FRACTION) * box.sum() * np.array([0.5, -0.5])
+        epsilon, total = 0, setting("nu", nu, FRACTION) * box.sum() * np.array([0.5, -0.5])
         groups = np.arange(2, dtype=np.int32).repeat(rows)
 
     # Each row has a variable that pulls the fit up and one that pulls it down.
@@ -65,11 +76,11 @@ def fit_svr(
     beta, multipliers, info, _, dtype = solve_one(
         training, Dual(linear, lo, hi, total, groups, both(numbers, numbers)), start, settings
     )
-    if hard:
-        require(
-            info.converged,
-            lambda: "With C=inf no function was found within epsilon of every row. Use a finite C.",
-        )
+    if hard and max_iter is None:  # Without such a function, the coefficients grow without end.
+        no_tube = lambda: "With C=inf no function was found within epsilon of every row. Use a finite C."
+        beta = nan_unless(require(info.converged | namespace(info).isnan(info.gap), no_tube), beta)
     check_outcome(info, training.examples.kernel, settings)
     dtype = np.promote_types(dtype, dtype_for_targets(y, weights))
+    if centers:
+        return build_model(training, dtype, beta, multipliers.mean(), info, centers, task="regress")
     return support_model(training, dtype, beta[:rows] + beta[rows:], multipliers.mean(), info, task="regress")

@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.data.sparse import dense, stored_values
-from jkernels.kernels.pair import squared_distance
+from jkernels.data.sparse import SparseRows, entries_per_row
+from jkernels.kernels.pair import per_feature, squared_distance
 from jkernels.matrices.pairwise import pairwise
-from jkernels.runtime.arrays import Array, ceil_div, first_where
+from jkernels.runtime.arrays import Array, ceil_div, map_tiles, take
 from jkernels.runtime.derivatives import with_derivative_of
+from jkernels.runtime.devices import on_cpu
+from jkernels.runtime.memory import scratch_bytes
 
-_LINES = 16  # This many rows or columns are repaired at a time.
+_LINES = 64  # This many rows or columns are repaired at a time.
 
 
 class Points(NamedTuple):
@@ -64,31 +66,49 @@ def repaired(
     cancelling: tuple[Array, Array],
     memory: int,
 ) -> Array:
-    """`squares`, with differences taken wherever two `cancelling` examples lost too many digits."""
+    """`squares`, taken again wherever two `cancelling` examples lost too many digits."""
+
+    allowed = tolerance(squares.dtype)
 
     def by_differences(X: Array, Z: Array, weights: Array) -> Array:
-        return pairwise(lambda x, z: squared_distance(dense(x), dense(z), weights), X, Z, memory)
+        if isinstance(X, SparseRows):
+            most = max(scratch_bytes(memory) // (4 * X.width * X.dtype.itemsize), 1)
+            between = lambda xs, zs: by_differences(xs.transposed().T, zs.transposed().T, weights)
+            return map_tiles(lambda xs: map_tiles(lambda zs: between(xs, zs).T, Z, most).T, X, most)
+        return pairwise(lambda x, z: squared_distance(x, z, weights), X, Z, memory)
+
+    def accurate(squares: Array, rows: Points, columns: Points) -> Array:
+        # A relative error e in r² moves exp(−r²) by at most 0.4 e.
+        share = 0.4 * product_error(entries_per_row(rows.values), squares.dtype) / allowed
+        norms = rows.squared_norms[:, None] + columns.squared_norms[None]
+        return ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
+
+    def again(rows: Points, columns: Points, weights: Array) -> Array:
+        """A product in float64 is many times faster than differences, and seldom too coarse."""
+        exactly = lambda: by_differences(rows.values, columns.values, weights)
+        if squares.dtype == np.float64 or isinstance(rows.values, SparseRows) or not on_cpu():
+            return exactly()
+        scales = jnp.sqrt(per_feature(weights, rows.values[0]).astype(np.float64)).reshape(1, -1)
+        X, Z = (
+            side.values.reshape(len(side.values), -1).astype(np.float64) * scales for side in (rows, columns)
+        )
+        wide = rows._replace(squared_norms=(X**2).sum(1)), columns._replace(squared_norms=(Z**2).sum(1))
+        finer = from_products(X @ Z.T, *wide)
+        return lax.cond(accurate(finer, *wide).all(), lambda: finer.astype(squares.dtype), exactly)
 
     def repair(squares: Array, rows: Points, columns: Points, weights: Array) -> Array:
-        # A relative error e in r² moves exp(−r²) by at most 0.4 e.
-        share = (
-            0.4 * product_error(stored_values(rows.values)[0].size, squares.dtype) / tolerance(squares.dtype)
-        )
-        norms = rows.squared_norms[:, None] + columns.squared_norms[None]
-        accurate = ((squares >= share * norms) & (norms < jnp.inf)) | (_equal(rows, columns) & (squares == 0))
-        tall = len(rows.values) >= len(
-            columns.values
-        )  # Whole lines are redone, so they should be the short ones.
-        inaccurate = (cancelling[0][:, None] & cancelling[1][None] & ~accurate).any(1 if tall else 0)
-        lines = first_where(inaccurate)
+        tall = len(rows.values) >= len(columns.values)  # Whole lines are redone, so take the short ones.
+        inaccurate = cancelling[0][:, None] & cancelling[1][None] & ~accurate(squares, rows, columns)
+        inaccurate = inaccurate.any(1 if tall else 0)
+        counts = jnp.cumsum(inaccurate, dtype=jnp.int32)
 
         def redo(step: Array, squares: Array) -> Array:
-            some = lax.dynamic_slice_in_dim(lines, step * _LINES, min(_LINES, len(lines)))
+            some = jnp.searchsorted(counts, step * _LINES + jnp.arange(1, _LINES + 1, dtype=jnp.int32))
             if tall:
-                return squares.at[some].set(by_differences(rows.values[some], columns.values, weights))
-            return squares.at[:, some].set(by_differences(rows.values, columns.values[some], weights))
+                return squares.at[some].set(again(take(rows, some), columns, weights))
+            return squares.at[:, some].set(again(rows, take(columns, some), weights))
 
-        return lax.fori_loop(0, ceil_div(inaccurate.sum(dtype=jnp.int32), _LINES), redo, squares)
+        return lax.fori_loop(0, ceil_div(counts[-1], _LINES), redo, squares)
 
     value = repair(*lax.stop_gradient((squares, rows, columns, weights)))
     return with_derivative_of(by_differences, value, rows.values, columns.values, weights)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jkernels.data.examples import Examples, read_examples
 from jkernels.data.precision import in_enough_digits
-from jkernels.data.sparse import stored_values
+from jkernels.data.sparse import stand_ins
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.pairwise import footprint
 from jkernels.matrices.prepared import prepare
@@ -32,7 +32,7 @@ def gram(k: Any, X: Any, Z: Any = None, *, memory: int | None = None) -> Array:
     examples = read_examples(k, memory=read_memory(memory), X=X, **({} if Z is None else {"Z": Z}))
     shape = len(examples.sets[0]), len(examples.sets[-1])
     advice = "Use gram_matvec, or a fit, which never hold it; or call gram on bands of rows."
-    itemsize = sum(dtype.itemsize for dtype in {examples.dtype, examples.origin.dtype})
+    itemsize = sum(dtype.itemsize for dtype in {examples.dtype, examples.result_dtype})
     require_room(f"A Gram matrix of shape {shape}", math.prod(shape) * itemsize, advice)
     return _evaluate(unchecked_gram, examples, memory)
 
@@ -76,7 +76,7 @@ def _evaluate(function: Callable[..., Array], examples: Examples, memory: Any, *
         attempt, examples.dtype, len(examples.sets[0]), surely_enough=True
     )
     require(defined, lambda: undefined(examples.kernel))
-    return cast_floats(values, examples.origin.dtype)
+    return cast_floats(values, examples.result_dtype)
 
 
 def _has_nan(values: Array) -> bool:
@@ -97,7 +97,7 @@ def unchecked_gram(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -
 
 @compiled(static_argnames=("dtype", "memory"))
 def _diagonal(kernel: Kernel, sets: list[Array], dtype: Any, memory: int) -> Array:
-    if not len(X := stored_values(sets[0])):
+    if not len(X := stand_ins(sets[0])):
         return jnp.zeros(0, dtype)
     diagonal = lambda x: kernel.diagonal(x, dtype)
     return map_tiles(jax.vmap(diagonal), X, max(memory // footprint(diagonal, X[0]), 1))

@@ -5,7 +5,6 @@ the like in the order that the formula asks for them. `tile` runs it again, and 
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.data.sparse import SparseRows, stored_values
+from jkernels.data.sparse import SparseRows, entries_per_row, stand_ins
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.kernels.pair import Pair, Profile, weighted_sum
 from jkernels.matrices import distances
@@ -57,7 +56,15 @@ class Prepared(NamedTuple):
 
     @property
     def features(self) -> int:
-        return math.prod(stored_values(self.notes[0][0]).shape[1:])
+        return entries_per_row(self.rows)
+
+    @property
+    def rows(self) -> Array:
+        """The examples as they came."""
+        return self.notes[0][0]
+
+    def flat(self) -> Array:
+        return self.rows.reshape(len(self.diagonal), -1)
 
     def typical_value(self) -> Array:
         """The root mean square of k(x, x), in float64."""
@@ -87,11 +94,9 @@ def prepare(kernel: Kernel, X: Array, reference: Array | None, dtype: Any, memor
 
 @compiled(static_argnames=("dtype", "memory"))
 def _prepare(kernel: Kernel, X: Array, sample: Array | None, dtype: Any, memory: int) -> Prepared:
-    if isinstance(X, SparseRows):  # Against itself, a row behaves as the vector of its non-zeros.
-        prepared = _prepare(kernel, X.values, None, dtype, memory)
-        (_, _, fingerprints), *notes = prepared.notes
-        fingerprints += jax.vmap(distances.fingerprint)(X.features)
-        return prepared._replace(notes=[(None, None, fingerprints), *notes])
+    if isinstance(X, SparseRows):
+        prepared = _prepare(kernel, stand_ins(X), None, dtype, memory)
+        return prepared._replace(notes=[(None, None, X.fingerprints), *prepared.notes[1:]])
 
     def one(x: Array, kernel: Kernel, sample: Array | None) -> Prepared:
         notes: list[PyTree] = []
@@ -115,7 +120,7 @@ def reference_for(examples: Array | None) -> Array | None:
 
     Both sides of a tile must get the same centre. So the budget has no say, and a sample stays as it is.
     """
-    if examples is None or size_in_bytes(examples) > _MOST_CENTRED_BYTES:
+    if examples is None or isinstance(examples, SparseRows) or size_in_bytes(examples) > _MOST_CENTRED_BYTES:
         return None
     step = max(len(examples) // 64, 1)
     if mesh_axes() and namespace(examples) is jnp:

@@ -1,16 +1,30 @@
 """Whole Gram matrices, and products with them, a tile at a time."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jkernels.kernels.base import Kernel
+from jkernels.data.sparse import SparseRows
+from jkernels.kernels.base import Kernel, Scale
+from jkernels.kernels.nonstationary import Linear
 from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import matmul, tile
-from jkernels.runtime.arrays import Array, PyTree, any_in_batch, ceil_div, dividing, length, map_tiles, split
+from jkernels.runtime.arrays import (
+    Array,
+    PyTree,
+    any_in_batch,
+    ceil_div,
+    dividing,
+    length,
+    map_own,
+    map_tiles,
+    scan_rows,
+    split,
+)
 from jkernels.runtime.devices import mesh_axes, on_cpu
 from jkernels.runtime.memory import scratch_bytes, tile_shape
 from jkernels.runtime.shards import across_shards, evenly, is_few, on_shards, over_shards
@@ -86,6 +100,9 @@ def _product(
     count: Array | None,
     wanted: Array | None,
 ) -> Array:
+    if is_linear(kernel, rows.rows):  # X (Zᵀ V) needs no tiles.
+        X, Z = (side.flat().astype(V.dtype) for side in (rows, columns))
+        return jnp.asarray(linear_factor(kernel), V.dtype) * matmul(X, matmul(Z.T, V))
     most_rows = length(rows) if wanted is None else min(length(rows), _BAND)
     height, width = tile_shape(most_rows, len(V), memory, rows.dtype.itemsize)
     if count is not None:
@@ -107,7 +124,7 @@ def _product(
                 any_in_batch(first < count), jax.checkpoint(add), lambda total, *_: total, total, *operands
             ), None
 
-        return lax.scan(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
+        return scan_rows(step, jnp.zeros((length(rows), *V.shape[1:]), V.dtype), (firsts, tiles))[0]
 
     if wanted is None:
         return map_tiles(band, rows, height)
@@ -118,6 +135,17 @@ def _product(
         return lax.cond(any_in_batch(numbers[0] < wanted), jax.checkpoint(band), skip, rows)
 
     return map_tiles(band_if_wanted, (rows, jnp.arange(length(rows), dtype=jnp.int32)), min(height, _BAND))
+
+
+def is_linear(kernel: Kernel, rows: Array) -> bool:
+    """Whether the kernel is a multiple of x·z, on dense rows."""
+    return all(isinstance(part, Scale | Linear) for part in kernel.walk()) and not isinstance(
+        rows, SparseRows
+    )
+
+
+def linear_factor(kernel: Kernel) -> Array:
+    return math.prod(part.factor for part in kernel.walk() if isinstance(part, Scale))
 
 
 def compressed_product(
@@ -137,6 +165,6 @@ def times(K: Array, V: Array) -> Array:
 
 
 def _window(examples: Prepared, start: Array, size: int) -> Prepared:
-    return jax.tree.map(
+    return map_own(
         lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False), examples
     )

@@ -105,7 +105,7 @@ class _Tile(Pair):
         """Parts of a composition ask for the same product, and XLA computes it once."""
         X, Z = X.astype(self.dtype), Z.astype(self.dtype)
         if isinstance(X, SparseRows):
-            return sparse_products(X, Z, self.compressed, self.memory)
+            return sparse_products(X, Z, self.memory)
         if jnp.ndim(weights):
             Z = Z * per_feature(weights, Z[0])[None]
         X, Z = X.reshape(len(X), -1), Z.reshape(len(Z), -1)

@@ -35,7 +35,7 @@ def check_kernel(k: Any, X: Any) -> KernelCheck:
     if not 0 < (rows := len(examples.sets[0])) <= MOST_ROWS:
         raise ValueError(f"check_kernel takes 1 to {MOST_ROWS:,} rows, got {rows:,}. Pass a sample.")
     values = unchecked_gram(*examples.cast(examples.dtype), examples.dtype, DEFAULT_MEMORY)
-    allowed, K = tolerance(examples.origin.dtype), np.asarray(values, np.float64)
+    allowed, K = tolerance(examples.result_dtype), np.asarray(values, np.float64)
     if not np.isfinite(K).all():
         return KernelCheck(False, False, np.nan, False, float(K.diagonal().min()), False, np.nan)
     largest = np.abs(K).max() or 1.0

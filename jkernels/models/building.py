@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jkernels.data.centers import Centers
 from jkernels.data.labels import class_members
 from jkernels.data.training import Training
 from jkernels.models.model import Model
 from jkernels.runtime.arrays import Array, cast_floats, fetch, is_sharded, namespace, set_at, take, to_device
-from jkernels.runtime.shards import gather
 from jkernels.runtime.tracing import is_traced
 from jkernels.solvers.report import FitInfo
 
@@ -19,26 +19,23 @@ def build_model(
     weights: Array,
     intercept: Array,
     info: FitInfo,
-    support: Array | None = None,
+    points: Centers | None = None,
     **fields: Any,
 ) -> Model:
-    """The expansion with these `weights` on the rows numbered in `support`, by default all of them."""
-    examples = training.examples
-    everything = np.arange(training.rows, dtype=np.int32)
-    if namespace(examples.sets, support) is np:  # This also copies the rows, which the user may yet change.
-        examples = examples.take(everything if support is None else support)
-    elif support is not None:
-        examples = examples._replace(sets=gather(to_device(examples.sets), support))
-    kernel, (points,) = examples.cast(dtype)
+    """The expansion with these `weights` on `points`, which are by default all the training rows."""
+    examples, support = points or (training.examples, np.arange(training.rows, dtype=np.int32))
+    if points is None and namespace(examples.sets) is np:
+        examples = examples.take(support)  # This is a copy, since the user may yet change the rows.
+    kernel, (rows,) = examples.cast(dtype)
     weights, intercept = cast_floats((weights, intercept), dtype)
     model = Model(
         kernel,
-        points,
+        rows,
         weights,
         intercept,
         origin=examples.origin,
-        support=everything if support is None else support,
-        info=cast_floats(info, examples.origin.dtype),
+        support=support,
+        info=cast_floats(info, examples.result_dtype),
         precision=dtype.name,
         feature_names=training.feature_names,
         **fields,
@@ -67,7 +64,8 @@ def support_model(
         members = class_members(codes, weights.shape[1], used)
     elif support is None:
         members = class_members(np.zeros(training.rows, np.int32), 1, used)
-    return build_model(training, dtype, weights, intercept, info, support, members=members, **fields)
+    points = None if support is None else Centers(training.examples.take(support), support)
+    return build_model(training, dtype, weights, intercept, info, points, members=members, **fields)
 
 
 def weights_by_row(init: Model | None, rows: int, shape: tuple[int, ...] = ()) -> Array | None:

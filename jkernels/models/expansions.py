@@ -1,21 +1,19 @@
 """Scoring with a kernel expansion: `arrange` a model once, then `score` any batch."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jkernels.data.labels import class_pairs
-from jkernels.data.sparse import SparseRows, stored_values
+from jkernels.data.sparse import entries_per_row
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import compressed_product, product
 from jkernels.matrices.sparsity import Compressed, compress
 from jkernels.models.model import Model
 from jkernels.models.votes import log_probabilities, unless_invalid, votes
-from jkernels.runtime.arrays import Array, bucket, cast_floats, fetch, map_tiles, pad, take
+from jkernels.runtime.arrays import Array, bucket, cast_floats, fetch, map_rows, map_tiles, pad, take
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.devices import mesh_axes
 from jkernels.runtime.shards import gather
@@ -45,8 +43,12 @@ def arrange(model: Model, kernel: Kernel, points: Array, dtype: np.dtype, memory
     weights, members = fetch((model.weights, model.members))
     if isinstance(weights, np.ndarray):  # Models of nearby sizes then share compiled code.
         points, weights = pad(points, size := bucket(len(points))), pad(weights, size, 0)
-        members = None if members is None else pad(members.T, bucket(members.shape[1]), -1).T
-    many = members is None and len(points) >= _MANY_POINTS and not isinstance(points, SparseRows)
+        members = (
+            None
+            if members is None
+            else pad(members.T, bucket(members.shape[1], finest=64 if len(members) < 16 else 4), -1).T
+        )
+    many = members is None and len(points) >= _MANY_POINTS
     numbers = cast_floats((weights, model.intercept, model.calibration), dtype)
     return _in_groups(kernel, points, members, compress(points) if many else None, *numbers, memory=memory)
 
@@ -73,21 +75,21 @@ def _in_groups(
     return in_place if mesh_axes() else in_place._replace(points=take(prepared, members), members=None)
 
 
-@compiled(static_argnames=("pairwise", "memory"))
-def score(kernel: Kernel, model: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
-    groups = len(model.weights)
+@compiled(static_argnames=("voters", "memory"))
+def score(kernel: Kernel, model: Arranged, X: Array, voters: int, memory: int) -> Array:
+    """The margins, or the votes of the pairs if that many classes are `voters`."""
 
     def score_some(X: Array) -> Array:
         scores = _sums(kernel, model, X, memory) + model.intercept[None]
         if model.calibration is not None:
             scores = model.calibration[:1] * scores + model.calibration[1:]
-        if groups > 1 and not pairwise:
-            scores = (votes if model.calibration is None else log_probabilities)(scores, groups)
+        if voters:
+            scores = (votes if model.calibration is None else log_probabilities)(scores, voters)
         return unless_invalid(scores, X)
 
     if mesh_axes() and len(X):
         return score_some(X)
-    bytes_per_row = 4 * model.weights.dtype.itemsize * (groups**2 + math.prod(stored_values(X).shape[1:]))
+    bytes_per_row = 4 * model.weights.dtype.itemsize * (2 * model.intercept.size + entries_per_row(X))
     return map_tiles(score_some, pad(X, max(len(X), 1)), max(memory // 2 // bytes_per_row, 1))[: len(X)]
 
 
@@ -105,5 +107,5 @@ def _sums(kernel: Kernel, model: Arranged, X: Array, memory: int) -> Array:
     groups = model.points if model.members is None else model.members, model.weights, model.counts
     if len(model.weights) == 1:
         return over_group(take(groups, 0))
-    sums, (first, second) = lax.map(over_group, groups), class_pairs(len(model.weights))
+    sums, (first, second) = map_rows(over_group, groups), class_pairs(len(model.weights))
     return (sums[first, :, second] + sums[second, :, first]).T

@@ -9,9 +9,11 @@ import numpy as np
 from jkernels.data.labels import StaticClasses, class_pairs, class_values
 from jkernels.kernels.base import Kernel
 from jkernels.runtime.arrays import Array, namespace, set_at
-from jkernels.runtime.records import Record, static
+from jkernels.runtime.records import Record, held_in_64_bits, static, widened
 from jkernels.runtime.tracing import known
 from jkernels.solvers.report import FitInfo, Status
+
+_SUMMED = "kernel", "points", "weights", "intercept"
 
 
 class Model(Record):
@@ -31,6 +33,16 @@ class Model(Record):
     members: Array | None = None
     calibration: Array | None = None  # This holds a slope and an offset for each pair's log-odds.
     feature_names: tuple[str, ...] | None = static(default=None)  # These are the columns of a data frame.
+
+    def __post_init__(self) -> None:
+        if self.precision == "float64":
+            vars(self).update(held_in_64_bits({name: vars(self)[name] for name in _SUMMED}))
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some fields changed. Entries that were only narrowed on the way keep their digits."""
+        if changes.get("precision", self.precision) == "float64":
+            changes |= {name: widened(changes[name], vars(self)[name]) for name in _SUMMED if name in changes}
+        return super().replace(**changes)
 
     @property
     def classes(self) -> Array | None:
@@ -97,8 +109,8 @@ class Neighbors(Record):
 
 def require_all_digits(model: Model | Neighbors) -> None:
     """JAX narrows 64-bit NumPy arrays without a word, and such a model's sums would then be wrong."""
-    arrays: Any = model.weights if isinstance(model, Model) else model.points
-    if model.precision == "float64" and arrays.dtype == np.float32:
+    arrays = [model.points, model.weights, model.intercept] if isinstance(model, Model) else [model.points]
+    if model.precision == "float64" and any(array.dtype == np.float32 for array in arrays):
         raise ValueError(
             "This model needs float64, but its arrays were narrowed to float32. JAX does that to NumPy "
             "arrays, as after jax.device_get. Use the model as it was fitted, or copy it by save or pickle."

@@ -22,6 +22,7 @@ from jkernels.runtime.arrays import (
     fetch,
     map_tiles,
     pad,
+    scan_rows,
     split,
     to_device,
 )
@@ -48,15 +49,15 @@ def arrange(model: Neighbors, kernel: Kernel, points: Array, dtype: np.dtype, me
     return Arranged(model, prepare(ranking(kernel), model.points, model.points, dtype, memory))
 
 
-@compiled(static_argnames=("pairwise", "memory"))
-def score(kernel: Kernel, arranged: Arranged, X: Array, pairwise: bool, memory: int) -> Array:
-    """Each class's share of the neighbours. For a pair, it is the later class's share less the earlier's."""
+@compiled(static_argnames=("voters", "memory"))
+def score(kernel: Kernel, arranged: Arranged, X: Array, voters: int, memory: int) -> Array:
+    """Each class's share of the neighbours. Without `voters`, each pair's later share less its earlier."""
     (model, points), rank, queries = lax.stop_gradient((arranged, ranking(kernel), pad(X, max(len(X), 1))))
     scores = _shares(rank, model, points, queries, memory)[: len(X)]
     if len(model.classes) == 2:
         return scores[:, 1] - scores[:, 0]
     first, second = class_pairs(len(model.classes))
-    return scores[:, second] - scores[:, first] if pairwise else scores
+    return scores if voters else scores[:, second] - scores[:, first]
 
 
 def _shares(rank: Kernel, model: Neighbors, points: Prepared, queries: Array, memory: int) -> Array:
@@ -79,7 +80,7 @@ def _shares(rank: Kernel, model: Neighbors, points: Prepared, queries: Array, me
             return (merged, jnp.take_along_axis(candidates, places, 1)), jnp.isnan(nearness).any(1)
 
         start = jnp.full((len(queries), count), -jnp.inf, dtype), jnp.zeros((len(queries), count), jnp.int32)
-        (nearness, codes), undefined = lax.scan(merge, start, tiles)
+        (nearness, codes), undefined = scan_rows(merge, start, tiles)
         valid = model.valid & ~undefined.any(0) & jnp.isfinite(nearness).all(1)
         counts = jax.vmap(functools.partial(jnp.bincount, length=classes))(codes)
         return jnp.where(valid[:, None], counts.astype(dtype) / count, jnp.nan)

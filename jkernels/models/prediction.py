@@ -93,18 +93,20 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
     examples = queries_for(model, X, memory)
     kernel, (X,) = examples.cast(examples.dtype)
     scorer: Any = neighbors if isinstance(model, Neighbors) else expansions
+    classes = 0 if model.classes is None else len(model.classes)
+    voters = classes if classes > 2 and not pairwise else 0
 
     def arrange() -> Any:
         points = model.points if is_sharded(model.points) else fetch(model.points)
         return scorer.arrange(model, kernel, points.astype(X.dtype), examples.dtype, memory)
 
     if not is_eager():
-        return scorer.score(kernel, arrange(), X, pairwise, memory)
+        return scorer.score(kernel, arrange(), X, voters, memory)
     remembered = _arranged.setdefault(model, {})
     if (key := (X.dtype, examples.dtype, mesh_size())) not in remembered:
         remembered[key] = arrange()
     threads = 1 if mesh_axes() else remembered[key].threads()
-    score = lambda batch: scorer.score(kernel, remembered[key], batch, pairwise, memory // threads)
+    score = lambda batch: scorer.score(kernel, remembered[key], batch, voters, memory // threads)
     scores = score(X) if is_sharded(X) else in_batches(score, X, threads)
     failed = fetch(namespace(scores).isnan(scores))
     require(

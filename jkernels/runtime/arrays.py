@@ -21,6 +21,31 @@ Array: TypeAlias = Any  # This may be a JAX array, a NumPy array or a tracer.
 PyTree: TypeAlias = Any
 
 
+class Shared:
+    """Marks a node, in a tree of rows, that all the rows share. The tools here never cut or pad it."""
+
+
+def map_own(function: Callable[[Array], Array], rows: PyTree) -> PyTree:
+    """`jax.tree.map` over the leaves that have an entry for each row."""
+    return jax.tree.map(lambda node: node if is_shared(node) else function(node), rows, is_leaf=is_shared)
+
+
+def apart(rows: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
+    """Those leaves, for JAX's own tools to cut, and a function that makes a tree of their pieces again."""
+    nodes, tree = jax.tree.flatten(rows, is_leaf=is_shared)
+
+    def rejoin(own: list[Array]) -> PyTree:
+        return jax.tree.unflatten(
+            tree, [node if leaf is None else leaf for node, leaf in zip(nodes, own, strict=True)]
+        )
+
+    return [None if is_shared(node) else node for node in nodes], rejoin
+
+
+def is_shared(node: Any) -> bool:
+    return isinstance(node, Shared)
+
+
 def is_sharded(*trees: PyTree) -> bool:
     """Whether a concrete array lives on several devices, so that the host should not fetch it."""
     arrays = () if one_device() else (leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array))
@@ -83,7 +108,8 @@ def _is_floating(dtype: Any) -> bool:
 
 def finite_rows(rows: PyTree) -> Array:
     """Whether each row is free of NaN and infinity."""
-    flags = (namespace(leaf).isfinite(leaf).all(tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(rows))
+    leaves = jax.tree.leaves(apart(rows)[0])
+    flags = (namespace(leaf).isfinite(leaf).all(tuple(range(1, leaf.ndim))) for leaf in leaves)
     return functools.reduce(operator.and_, flags)
 
 
@@ -107,7 +133,7 @@ def size_in_bytes(tree: PyTree) -> int:
 
 
 def take(tree: PyTree, rows: Array) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[rows], tree)
+    return map_own(lambda leaf: leaf[rows], tree)
 
 
 def set_at(array: Array, places: Any, values: Array) -> Array:
@@ -149,7 +175,7 @@ def pad(rows: PyTree, count: int, fill: Any = None) -> PyTree:
         padded = jnp.pad(array, [(0, count - len(array))] + [(0, 0)] * (array.ndim - 1))
         return jnp.where(lax.broadcasted_iota(jnp.int32, padded.shape, 0) < len(array), padded, row)
 
-    return rows if length(rows) == count else jax.tree.map(extend, rows)
+    return rows if length(rows) == count else map_own(extend, rows)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -171,15 +197,19 @@ def split(tree: PyTree, most: int, fill: Any = None) -> PyTree:
     """Reshape the rows into equal tiles of at most `most`, padding the last."""
     tiles = ceil_div(length(tree), most)
     size = ceil_div(length(tree), tiles)
-    return jax.tree.map(
-        lambda leaf: pad(leaf, tiles * size, fill).reshape(tiles, size, *leaf.shape[1:]), tree
-    )
+    return map_own(lambda leaf: pad(leaf, tiles * size, fill).reshape(tiles, size, *leaf.shape[1:]), tree)
+
+
+def scan_rows(step: Callable[[PyTree, PyTree], PyTree], carry: PyTree, rows: PyTree) -> PyTree:
+    own, rejoin = apart(rows)
+    return lax.scan(lambda carry, each: step(carry, rejoin(each)), carry, own)
 
 
 def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
     """`lax.map`, with each step recomputed in the backward pass instead of stored."""
     # The barrier fills in the cotangents of unused results, which JAX 0.10's scan cannot take as absent.
-    return lax.optimization_barrier(lax.map(jax.checkpoint(function), rows))
+    own, rejoin = apart(rows)
+    return lax.optimization_barrier(lax.map(jax.checkpoint(lambda each: function(rejoin(each))), own))
 
 
 def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:

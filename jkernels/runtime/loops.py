@@ -12,7 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jkernels.runtime.arrays import Array, PyTree, any_in_batch, as_numpy, bucket, ceil_div, length, pad
+from jkernels.runtime.arrays import (
+    Array,
+    PyTree,
+    any_in_batch,
+    as_numpy,
+    bucket,
+    ceil_div,
+    fetch,
+    length,
+    map_own,
+    pad,
+    take,
+)
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.threads import in_parallel, stop_if_abandoned
 from jkernels.runtime.tracing import is_eager
@@ -87,11 +99,19 @@ def only_if(needed: Array, work: Callable[[], PyTree], otherwise: PyTree) -> PyT
     return lax.cond(any_in_batch(needed), work, lambda: otherwise)
 
 
+def map_in_turn(function: Callable[[PyTree], PyTree], stack: PyTree) -> PyTree:
+    """`lax.map`. Eagerly, it is a loop in Python, so that `function` may drive loops of its own."""
+    if not is_eager():
+        return lax.map(function, stack)
+    results = [fetch(function(take(stack, number))) for number in range(length(stack))]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
 def band(rows: PyTree, number: Array, count: int) -> tuple[PyTree, Array, Array]:
     """One of `count` equal bands, its first row, and which rows are new. The last band slides back to fit."""
     height = ceil_div(length(rows), count)
     first = jnp.minimum(number * height, length(rows) - height)
-    some = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, height), rows)
+    some = map_own(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, height), rows)
     return some, first, first + np.arange(height, dtype=np.int32) >= number * height
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jkernels.runtime.arrays import as_numpy
@@ -98,9 +99,29 @@ class _Unnarrowed:
         return _put_in_x64, (as_numpy(self.array),)
 
 
-def _put_in_x64(array: np.ndarray) -> jax.Array:
-    with jax.enable_x64():
+def _put_in_x64(array: Any) -> jax.Array:
+    with jax.enable_x64(), jax.core.eval_context():
         return jax.device_put(array)
+
+
+def held_in_64_bits(tree: Any) -> Any:
+    """`jit` would narrow a NumPy array, but leaves JAX's own as it is."""
+    is_wide = lambda leaf: isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float64
+    return jax.tree.map(lambda leaf: _put_in_x64(leaf) if is_wide(leaf) else leaf, tree)
+
+
+def widened(new: Any, old: Any) -> Any:
+    """A float32 array in float64, with the further digits of `old` wherever it is just that, rounded."""
+    if not isinstance(new, jax.Array | np.ndarray) or new.dtype != np.float32 or not _is_64_bit(old):
+        return new
+
+    def widen() -> jax.Array:
+        wide = jnp.asarray(new, np.float64)
+        if new.shape != old.shape:
+            return wide
+        return wide + jax.lax.stop_gradient(jnp.where(new == old.astype(np.float32), old - wide, 0))
+
+    return in_x64(widen)
 
 
 def show(value: Any) -> str:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import P, lax
 
-from jkernels.runtime.arrays import Array, PyTree, ceil_div, length, pad, take
+from jkernels.runtime.arrays import Array, PyTree, apart, ceil_div, is_shared, length, map_own, pad, take
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.devices import mesh_axes, mesh_size
 
@@ -76,7 +76,10 @@ def evenly(rows: PyTree, fill: float | None = None) -> PyTree:
 
 def gather(rows: PyTree, indices: Array) -> PyTree:
     """`rows[indices]`: on every device if they are few, and otherwise shared out."""
-    return _gather(rows, indices) if mesh_axes() else take(rows, indices)
+    if not mesh_axes():
+        return take(rows, indices)
+    own, rejoin = apart(rows)
+    return rejoin(_gather(own, indices))
 
 
 @compiled
@@ -105,13 +108,14 @@ def top_k(values: Array, count: int) -> Array:
 
 def _manually(function: Callable[..., PyTree], results: P, rows: PyTree, *common: PyTree) -> PyTree:
     axes = mesh_axes()
+    specs = jax.tree.map(lambda node: P() if is_shared(node) else P(axes), rows, is_leaf=is_shared)
     local = lambda rows, common: function(lax.axis_index(axes) * length(rows), rows, *common)
-    return jax.shard_map(local, in_specs=(P(axes), P()), out_specs=results, check_vma=False)(rows, common)
+    return jax.shard_map(local, in_specs=(specs, P()), out_specs=results, check_vma=False)(rows, common)
 
 
 def _only_if(kept: Array, rows: PyTree) -> PyTree:
     """Zeros, but where `kept`, which is one flag or one for each row."""
-    return jax.tree.map(
+    return map_own(
         lambda leaf: jnp.where(
             jnp.expand_dims(kept, range(kept.ndim, leaf.ndim)), leaf, jnp.zeros_like(leaf)
         ),
@@ -120,4 +124,4 @@ def _only_if(kept: Array, rows: PyTree) -> PyTree:
 
 
 def _total(tree: PyTree, axes: tuple[str, ...]) -> PyTree:
-    return jax.tree.map(lambda leaf: lax.psum(leaf, axes).astype(leaf.dtype), tree)
+    return map_own(lambda leaf: lax.psum(leaf, axes).astype(leaf.dtype), tree)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jkernels.data.training import read_weights
 from jkernels.kernels.base import Kernel
@@ -98,6 +98,17 @@ class KernelEstimator(BaseEstimator):
         context.run(report.warning_class.set, ConvergenceWarning)
         self.model_ = context.run(fit, kernel, X, *targets, sample_weight=sample_weight, **options).replace(
             **changes
+        )
+
+    def _rows_of_points(self, X: Any) -> Any:
+        """The rows behind the model's points, or the centres themselves if they were given as points."""
+        support = np.asarray(self.model_.support)
+        if self._takes_gram:
+            return np.empty((0, 0))
+        return (
+            X[support]
+            if (support >= 0).all()
+            else check_array(self.centers, accept_sparse="csr", allow_nd=True)
         )
 
     def _scores(self, X: Any, *, pairwise: bool = False, **changes: Any) -> np.ndarray:

@@ -21,13 +21,22 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     gamma: Any = None
     coef0: float = 1
     kernel_params: dict[str, Any] | None = None
+    centers: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, multi_output=True, y_numeric=True)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)
-        self._fit_model(fit_ridge, X, y, alpha=self.alpha, fit_intercept=False, sample_weight=sample_weight)
-        self.X_fit_ = X
+        self._fit_model(
+            fit_ridge,
+            X,
+            y,
+            alpha=self.alpha,
+            fit_intercept=False,
+            centers=self.centers,
+            sample_weight=sample_weight,
+        )
+        self.X_fit_ = X if self.centers is None else self._rows_of_points(X)
         self.dual_coef_ = np.array(self.model_.coef, np.float64)
         return self
 

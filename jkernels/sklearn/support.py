@@ -29,10 +29,12 @@ class SupportEstimator(KernelEstimator):
         """`codes` number the rows' classes, by which the support vectors are listed."""
         self._fit_model(fit, X, *targets, **options)
         support = np.asarray(self.model_.support)
-        self._groups = np.zeros(len(support), int) if codes is None else codes[support]
+        self._groups = (
+            np.zeros(len(support), int) if codes is None else np.where(support < 0, 0, codes[support])
+        )
         self._order = np.argsort(self._groups, stable=True)
         self.support_ = support[self._order]
-        self.support_vectors_ = np.empty((0, 0)) if self._takes_gram else X[self.support_]
+        self.support_vectors_ = self._rows_of_points(X)[self._order[: 0 if self._takes_gram else None]]
         self.n_support_ = np.bincount(self._groups, minlength=1 if codes is None else codes.max() + 1).astype(
             np.int32
         )
@@ -42,10 +44,13 @@ class SupportEstimator(KernelEstimator):
 
     @property
     def dual_coef_(self) -> np.ndarray:
-        """A column for each support vector; with many classes, a row for each class but its own."""
-        weights = self._sign * _float64(self.model_.weights)[self._order]
+        """A column for each support vector; with many classes, a row for each class but its own.
+
+        All pairs of classes share centres, so with those there is a row for each pair.
+        """
         if not self.model_.one_vs_one:
-            return weights[None]
+            return self._coef
+        weights = self._sign * _float64(self.model_.weights)[self._order]
         opponents = np.arange(weights.shape[1]) != self._groups[self._order, None]
         return weights[opponents].reshape(len(weights), weights.shape[1] - 1).T
 
@@ -83,7 +88,7 @@ class SupportEstimator(KernelEstimator):
     @property
     def _sign(self) -> int:
         """With more than two classes, and only then, scikit-learn's margins favour a pair's first class."""
-        return -1 if self.model_.one_vs_one else 1
+        return -1 if self.model_.intercept.size > 1 else 1
 
 
 @parameters

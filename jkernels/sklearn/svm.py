@@ -33,7 +33,11 @@ class _Machine(SupportEstimator):
         """The arguments of the fit, other than the data."""
         cache = int(parameter("cache_size", self.cache_size, POSITIVE) * 2**20)
         return {
-            **{name: value for name, value in vars(self).items() if name in ("C", "nu", "epsilon", "tol")},
+            **{
+                name: value
+                for name, value in vars(self).items()
+                if name in ("C", "nu", "epsilon", "tol", "centers")
+            },
             "max_iter": None if self.max_iter == -1 else self.max_iter,
             # This bounds all working memory, so LIBSVM's 200 MB would slow a fit.
             "memory": max(cache, DEFAULT_MEMORY),
@@ -44,6 +48,7 @@ class _Machine(SupportEstimator):
 @parameters
 class _Classifier(SupportClassifier, _Machine):
     probability: Any = False  # From scikit-learn 1.9, its own default is "deprecated".
+    centers: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._fit_classes(self._fit_and_calibrate, X, y, sample_weight, **self._options())
@@ -103,6 +108,7 @@ class NuSVC(_Classifier):
 @parameters
 class _Regressor(RegressorMixin, _Machine):
     C: float = 1.0
+    centers: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read_with_targets(X, y, y_numeric=True)

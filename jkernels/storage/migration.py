@@ -1,7 +1,7 @@
 """Bringing the records of older formats up to date.
 
 Formats 1 to 3 kept a float64 number as a float32 value with `remainders`, and ran users' integer functions
-on int32 rows without letting their sums wrap.
+on int32 rows without letting their sums wrap. They padded sparse rows to the longest.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jkernels.data.sparse import SparseRows
 from jkernels.models.model import Model, Neighbors
 from jkernels.runtime.arrays import cast_floats
 
@@ -20,6 +21,8 @@ def upgraded_fields(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     if kind in ("periodic", "precomputed") and (remainder := fields.pop("remainder", None)) is not None:
         name = "period" if kind == "periodic" else "K"
         fields[name] = np.float64(fields[name]) + remainder
+    if kind == "sparse_rows":
+        return _from_padded_rows(**fields).fields()
     if kind not in ("model", "neighbors"):
         return fields
     for name, further in _REMAINDERS.items():
@@ -30,6 +33,13 @@ def upgraded_fields(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     if kind == "neighbors" or any(np.result_type(leaf) == np.float64 for leaf in jax.tree.leaves(numbers)):
         return fields | cast_floats(numbers, np.float64) | {"precision": "float64"}
     return fields | {"precision": "float32"}
+
+
+def _from_padded_rows(features: np.ndarray, values: np.ndarray, width: int) -> SparseRows:
+    from scipy.sparse import csr_array  # SciPy's sparse module is slow to import.
+
+    starts = values.shape[1] * np.arange(len(values) + 1)
+    return SparseRows.of(csr_array((values.ravel(), features.ravel(), starts), (len(values), width)))
 
 
 def readings(model: Model | Neighbors) -> list[Model | Neighbors]:

@@ -6,7 +6,7 @@ Every later release must read these names. Add to them, and change one only with
 from typing import Any
 
 from jkernels.data.labels import StaticClasses
-from jkernels.data.sparse import SparseRows
+from jkernels.data.sparse import SparseRows, Table
 from jkernels.kernels import base, combinators, nonstationary, profiles, stationary, transforms
 from jkernels.models.model import Model, Neighbors
 from jkernels.solvers.report import FitInfo
@@ -21,7 +21,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "neighbors": (Neighbors, f"{_SHARED} codes valid n_neighbors"),
     "info": (FitInfo, "converged iterations status gap objective"),
     "classes": (StaticClasses, "values"),
-    "sparse_rows": (SparseRows, "features values width"),
+    "sparse_rows": (SparseRows, "firsts counts norms fingerprints table width typical"),
+    "sparse_table": (Table, "values places columns"),
     "linear": (nonstationary.Linear, ""),
     "polynomial": (nonstationary.Polynomial, "degree gamma coef0"),
     "exponential": (nonstationary.Exponential, "gamma"),

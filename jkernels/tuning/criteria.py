@@ -73,7 +73,7 @@ def _on_whole_matrix(
         return f"K + alpha I is not positive definite for {kernel}. Raise alpha, or see check_kernel."
 
     require(~jnp.isnan(value).any(), cause)
-    return cast_floats(value, examples.origin.dtype)
+    return cast_floats(value, examples.result_dtype)
 
 
 @compiled(static_argnums=(0, 1, 2, 3))
@@ -133,7 +133,7 @@ def alignment(k: Any, X: Any, y: Any, *, memory: int | None = None) -> Array:
     targets = read_targets_or_classes(y, training.rows)
     kernel, (rows,) = examples.cast(examples.dtype)
     targets = (targets - targets.mean(0, keepdims=True)).astype(examples.dtype)
-    return cast_floats(_alignment(kernel, rows, targets, training.memory), examples.origin.dtype)
+    return cast_floats(_alignment(kernel, rows, targets, training.memory), examples.result_dtype)
 
 
 @compiled(static_argnames="memory")

@@ -54,7 +54,8 @@ def objectives(
     classes = trial.labels is not None
     y = y if classes else as_numbers("y", y)
     codes = distinct("y", y.ravel())[1] if classes else np.zeros(len(y), int)
-    # JAX would narrow the folds' rows as arguments, and the scores as results.
+    # JAX would narrow the folds' rows as arguments, and the scores as results. `Kernel()` stands for
+    # one of unknown scale, since the point may yet move it.
     precise = (not classes and dtype_for_targets(y, np.ones(len(y))) == FLOAT64) or (
         len(folds) > 1 and dtype_for_rows(Kernel(), [X], np.zeros(X.shape[1:], np.float32)) == FLOAT64
     )
@@ -103,7 +104,7 @@ def _heeds_weights(fit: Fit, point: PyTree, X: np.ndarray, y: np.ndarray) -> boo
         program = jax.make_jaxpr(lambda weights, point: fit(point, X, y, sample_weight=weights))(
             np.ones(len(X)), point
         )
-    except TypeError:  # It has weights of its own, or hands its options to a learner that takes none.
+    except (TypeError, ValueError):  # It has weights or rows of its own, or its learner takes no weights.
         return False
     return any(program.jaxpr.invars[0] is atom for step in program.eqns for atom in step.invars)
 
@@ -121,7 +122,7 @@ def _objective(
     forms, longest = {_form(held, classes): held for _, held in folds}, max(len(held.X) for _, held in folds)
 
     def as_argument(side: _Side) -> _Side:
-        """Labels stay concrete, and so do all the data of a lone fold."""
+        """A field of None is compiled in as a constant: labels, and all the data of a lone fold."""
         return _Side(None, None) if len(folds) == 1 else side._replace(y=None if classes else side.y)
 
     def filled(argument: _Side, known: _Side) -> _Side:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jkernels.data.precision import FLOAT64, dtype_for_targets
 from jkernels.models.model import Model
-from jkernels.runtime.arrays import Array, PyTree, take
+from jkernels.runtime.arrays import Array, PyTree, is_float, take
+from jkernels.runtime.entry import callers_x64
 from jkernels.runtime.mesh import off_any_mesh
 from jkernels.runtime.threads import in_parallel, stop_if_abandoned, workers
 from jkernels.solvers.report import ConvergenceWarning, warn_unconverged
@@ -41,6 +43,9 @@ def cross_validate(
     by default. Rows are shuffled by `key`, or by a fixed seed, and each is held out exactly once.
     """
     X, y = read_data(X, y)
+    # A score of the user's own would lose the differences between far targets in float32.
+    precise = y.dtype.kind in "fiu" and dtype_for_targets(y, np.ones(len(y))) == FLOAT64
+    X = X.astype(np.float64) if precise and is_float(X) else X
     params = jax.tree.map(np.asarray, unwrap(params))
     counts = {leaf.shape[:1] for leaf in jax.tree.leaves(params)}
     if len(counts) != 1 or counts & {(), (0,)}:
@@ -69,7 +74,11 @@ def cross_validate(
     splits, order = make_folds(y, folds, key), _warm_order(params)
     # There are enough jobs that no thread is left with a last fold to itself.
     shares = np.array_split(order, min(workers() // math.gcd(workers(), len(splits)), len(order)))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # One below sums them up.
+    # One warning below sums up those of the fits.
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        jax.enable_x64(precise or callers_x64()),
+    ):
         jobs = in_parallel(run, [(fold, share) for fold in splits for share in shares])
     results = [result for job in jobs for result in job]
     _report_failures(results, np.tile(order, len(splits)))

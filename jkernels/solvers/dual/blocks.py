@@ -1,4 +1,4 @@
-"""The ascent on blocks: pick the variables that most break the KKT conditions, improve them, repeat."""
+"""The ascent on blocks. A round picks the variables that most break the KKT conditions, and improves them."""
 
 from typing import Any, NamedTuple
 
@@ -9,9 +9,10 @@ from jkernels.runtime.arrays import Array, PyTree, first_where
 from jkernels.runtime.shards import by_rows, everywhere, gather, top_k
 from jkernels.solvers.dual.cache import sum_of_rows
 from jkernels.solvers.dual.columns import Columns
+from jkernels.solvers.dual.near import Neighbourhood
 from jkernels.solvers.dual.plan import Plan
 from jkernels.solvers.dual.problem import Dual, Iterate, extremes, middle
-from jkernels.solvers.dual.steps import Block, Loop, solve_block
+from jkernels.solvers.dual.steps import Block, solve_block
 
 _MOST_STEPS_IN_A_ROUND = 2**15
 
@@ -40,25 +41,30 @@ def one_block(K: Array) -> Scratch:
 
 
 def one_round(
-    dual: Dual, columns: Columns | None, loop: Loop, state: Iterate, tol: Array, most_steps: Array
+    dual: Dual, columns: Columns | None, loop: str, state: Iterate, tol: Array, most_steps: Array
 ) -> Iterate:
     """Pick a block, ascend on it, and update the gradient. `columns` is None for a problem of one block."""
     beta, gradient, (kept, kept_gram, cache) = state.beta, state.gradient, state.scratch
     highest, lowest = extremes(dual, beta, gradient)
     dtype = kept_gram.dtype if columns is None else columns.data.dtype
     excess = (gradient - dual.spread(middle(highest, lowest))).astype(dtype)
-    chosen, K = kept, kept_gram
+    chosen, K, place = kept, kept_gram, None
     if columns is not None:
         fresh = _violators(dual, beta, excess, kept)
         chosen = jnp.concatenate([fresh, kept])
-        K = columns.between(chosen if kept_gram is None else fresh, chosen)
+        if columns.plan.near_blocks:
+            place = Neighbourhood.of(columns, beta, excess, chosen)
+            chosen, K = place.chosen, place.gram()
+        else:
+            K = columns.between(chosen if kept_gram is None else fresh, chosen)
         if kept_gram is not None:
             K = jnp.block([[K], [K[:, len(fresh) :].T, kept_gram]])
 
     before, excess, groups, *bounds = gather((beta, excess, dual.groups, dual.lo, dual.hi), chosen)
     lo, hi = (jnp.where(chosen < len(beta), bound, before) for bound in bounds)
     # The rest of the gradient goes stale as a block moves, so the block stops at a share of the whole gap.
-    share = 1e-4 if columns is None else 0.1 if columns.plan.block > 256 else 0.02
+    share: Array = 1e-4 if columns is None else 0.1 if columns.plan.block > 256 else 0.02
+    share = jnp.where(place.near.any(), 0.03, share) if place else share
     block = Block(
         K,
         jnp.diagonal(K),
@@ -77,7 +83,9 @@ def one_round(
         change, scratch = sum_of_rows(K, after - before), state.scratch
     else:
         free = local.is_free(after)
-        cache, change = columns.product(cache, chosen, after - before, lasting=free)
+        scattered = jnp.where(place.near, 0, after - before) if place else after - before
+        cache, change = columns.product(cache, chosen, scattered, lasting=free)
+        change += place.product(after - before) if place else 0
         staying = first_where(free)[: len(kept)]
         scratch = Scratch(chosen[staying], None if kept_gram is None else K[staying][:, staying], cache)
     beta, gradient = by_rows((beta.at[chosen].set(after, mode="drop"), gradient - change))

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jkernels.kernels.base import Kernel
 from jkernels.matrices.prepared import Prepared
@@ -11,6 +12,7 @@ from jkernels.matrices.products import matrix, product
 from jkernels.matrices.sparsity import Compressed
 from jkernels.matrices.tiles import tile
 from jkernels.runtime.arrays import Array, first_where, length, take
+from jkernels.runtime.compiling import compiled
 from jkernels.runtime.devices import mesh_axes
 from jkernels.runtime.shards import everywhere, gather
 from jkernels.solvers.dual.cache import ColumnCache, cached_product
@@ -31,9 +33,15 @@ class Gram(NamedTuple):
     kernel: Kernel
     data: Prepared
     compressed: Compressed | None = None
-    parts: list[Prepared] | None = (
-        None  # These are the examples of one subset's classes, if they are at hand.
-    )
+    parts: list[Prepared] | None = None  # These are the examples of one subset's classes, if at hand.
+
+    @compiled(static_argnames="memory")
+    def reach(self, memory: int) -> Array:
+        """The share of a typical rounding error that gets to a decision. Zeros of the kernel carry none."""
+        rows = length(self.data)
+        sample = gather(self.data, np.linspace(0, rows - 1, min(rows, 256)).astype(np.int32))
+        K = matrix(self.kernel, sample, sample, memory).astype(np.float64)
+        return jnp.fmin(4 * jnp.sqrt((K**2).mean() / (jnp.diagonal(K) ** 2).mean()), 1)
 
 
 class Columns:

@@ -76,7 +76,7 @@ def differentiable(
     memory: int,
 ) -> tuple[Array, Array, Array]:
     """β, the multipliers and the objective, with derivatives. With `zeros_stay`, bounds of 0 do not move."""
-    kernel, data, tasks = trusted_if(trusted, (kernel, data, tasks._replace(start=None)))
+    kernel, data, tasks = trusted_if(trusted, (kernel, data, tasks))
 
     def each(near: Callable[..., PyTree], values: PyTree, outcomes: Outcome) -> PyTree:
         def one(problem: tuple[PyTree, Task, Outcome]) -> PyTree:

@@ -1,28 +1,36 @@
 """The sizes that a dual solve uses, from the problem's shape, the device and the memory budget."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from jkernels.runtime.arrays import ceil_div
+from jkernels.runtime.arrays import bucket, ceil_div
 from jkernels.runtime.devices import has_triton, mesh_axes, mesh_size, on_cpu
 from jkernels.runtime.memory import require_budget
 from jkernels.runtime.threads import workers
 from jkernels.solvers.dual.cache import CHUNK
-from jkernels.solvers.dual.steps import Loop
 
 _FEW_FEATURES = 64  # Up to this many, computing an entry costs little more than moving one.
+_MOST_LINEAR_FEATURES = 1024  # An iteration of an implicit step factorises a matrix of this size.
+_BLOCKS_FOR_NEIGHBOURS = 24  # With fewer blocks than this, any block holds enough neighbours.
+_FEW_VARIABLES, _MANY_PROBLEMS = 128, 100
+_VARIABLES_IN_A_BATCH = 2**13  # The vectors of so many stay in a CPU's cache.
 
 
 class Plan(NamedTuple):
-    full: bool  # This is the plain ascent, and not the one on blocks.
-    whole: bool  # The Gram matrix is stored.
-    block: int
-    slots: int  # This many columns are cached. With 0, they are recomputed.
-    batch: int  # This many problems are solved side by side.
-    workers: int  # This many threads each take a share of the problems.
-    shares_columns: bool  # Costly entries pass from block to block, and from pair to pair.
-    loop: Loop
+    """How a stack of dual problems is solved."""
+
     memory: int
+    block: int
+    stores_gram: bool  # The whole problem is one block, and its Gram matrix is kept.
+    plain_ascent: bool = False  # It steps on all coordinates at once, in place of the ascent on blocks.
+    implicit_start: bool = False  # Implicit steps on explicit features come first.
+    slots: int = 0  # This many columns are cached. With 0, they are recomputed.
+    batch: int = 1  # This many problems are solved side by side.
+    workers: int = 1  # This many threads each take a share of the problems.
+    shares_columns: bool = False  # Costly entries pass from block to block, and from pair to pair.
+    near_blocks: bool = False  # Where the kernel is narrow, a block is one variable's neighbourhood.
+    loop: str = "plain"
 
 
 class Shape(NamedTuple):
@@ -32,25 +40,59 @@ class Shape(NamedTuple):
     parts: int  # This many cached columns make up a whole one.
     features: int
     itemsize: int
+    linear: bool  # The kernel is a multiple of x·z.
+    coupled_share: Callable[[], float]  # This measures how wide the kernel is.
+    sparse: bool
+
+    @property
+    def many_and_small(self) -> bool:
+        """Whether calling a solver for each problem would take longer than solving it."""
+        return self.variables <= _FEW_VARIABLES and self.problems >= _MANY_PROBLEMS and not self.sparse
 
 
 def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
+    """The one place that chooses among the routes to a dual solution."""
     if solver == "full":
         needed = (8 + shape.itemsize) * shape.variables**2
         require_budget('With solver="full", the whole Gram matrix', needed, memory, "use the default solver")
-        return Plan(True, True, shape.variables, 0, 1, 1, False, Loop.XLA, memory)
-    block = _block_size(shape, memory)
-    whole = block == shape.variables
+        return Plan(memory, shape.variables, stores_gram=True, plain_ascent=True)
+    if shape.many_and_small and on_cpu() and not mesh_axes():
+        count = workers() if eager else 1
+        each = 4 * shape.itemsize * shape.variables * (2 * shape.variables + shape.features)
+        most = max(min(memory // (count * each), _VARIABLES_IN_A_BATCH // shape.variables), 1)
+        batch = min(2 ** int(math.log2(most)), bucket(ceil_div(shape.problems, count), 2, finest=8))
+        return Plan(memory // count, shape.variables, stores_gram=True, batch=batch, workers=count)
+
+    block, loop = _block_size(shape, memory), "cuda" if shape.itemsize == 4 and has_triton() else "cpu"
+    implicit = has_low_rank(shape, memory)
+    plan = Plan(
+        memory, block, block == shape.variables, implicit_start=implicit, shares_columns=True, loop=loop
+    )
     if mesh_axes():
-        return Plan(False, whole, block, 0, 1, 1, True, _loop(shape, eager), memory)
-    batch = 1 if on_cpu() else _batch_size(shape, block, memory)
+        return plan
+    batch = 1 if on_cpu() or implicit else _batch_size(shape, block, memory)
     count = _workers(shape, block, memory) if eager else 1
     memory //= batch * count
     costly = shape.features > _FEW_FEATURES
     if not costly:
         shape = shape._replace(height=shape.parts * shape.height, parts=1)
-    slots = _slots(shape, memory, eager) if on_cpu() and not whole else 0
-    return Plan(False, whole, block, slots, batch, count, costly, _loop(shape, eager), memory)
+    slots = _slots(shape, memory, eager) if on_cpu() and not plan.stores_gram and not implicit else 0
+    large = not costly and batch == 1 and shape.variables >= _BLOCKS_FOR_NEIGHBOURS * block
+    near = large and shape.coupled_share() * shape.variables < block
+    return plan._replace(
+        memory=memory,
+        slots=slots,
+        batch=batch,
+        workers=count,
+        shares_columns=costly and not implicit,
+        near_blocks=near,
+    )
+
+
+def has_low_rank(shape: Shape, memory: int) -> bool:
+    """Whether implicit steps pay. With fewer variables than features, blocks converge quickly."""
+    modest = shape.features <= _MOST_LINEAR_FEATURES and 32 * shape.features**2 <= memory
+    return shape.linear and modest and shape.features < shape.variables and not shape.many_and_small
 
 
 def _workers(shape: Shape, block: int, memory: int) -> int:
@@ -59,12 +101,6 @@ def _workers(shape: Shape, block: int, memory: int) -> int:
         return 1
     each = shape.itemsize * max(8 * block**2, shape.variables**2 // 2)
     return max(min(workers(), shape.problems, memory // each), 1)
-
-
-def _loop(shape: Shape, eager: bool) -> Loop:
-    if on_cpu() and eager:
-        return Loop.CPU
-    return Loop.TRITON if shape.itemsize == 4 and has_triton() else Loop.BY_PLATFORM
 
 
 def _block_size(shape: Shape, memory: int) -> int:

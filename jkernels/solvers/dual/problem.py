@@ -15,8 +15,10 @@ from jax import lax
 from jkernels.runtime.arrays import Array, PyTree
 from jkernels.runtime.shards import gather
 
+ERROR_IN_TOLERANCES = 3  # Rounding may move the decisions by this many times the tolerance.
 
-class Unit(NamedTuple):
+
+class Scale(NamedTuple):
     """With no linear term, only the solution says what a large decision is: |weights · multipliers|.
 
     That is a ν-SVM's margin, or a one-class SVM's threshold. Below `least`, it counts as none.
@@ -33,7 +35,7 @@ class Dual(NamedTuple):
     total: Array  # It has an entry for each group.
     groups: Array | None = None  # This is each variable's group. None means one group.
     rows: Array | None = None  # This is each variable's example. None means one each, in order.
-    unit: Unit | None = None
+    scale: Scale | None = None
 
     def membership(self) -> Array:
         """Shape (groups, variables)."""
@@ -62,7 +64,7 @@ class Dual(NamedTuple):
 
     def map_variables(self, function: Callable[[PyTree], PyTree]) -> "Dual":
         """This problem with `function` applied to the fields that have an entry for each variable."""
-        return function(self._replace(total=None, unit=None))._replace(total=self.total, unit=self.unit)
+        return function(self._replace(total=None, scale=None))._replace(total=self.total, scale=self.scale)
 
     def is_free(self, beta: Array) -> Array:
         return (self.lo < beta) & (beta < self.hi)
@@ -101,11 +103,14 @@ def middle(highest: Array, lowest: Array) -> Array:
 
 
 def tolerance(dual: Dual, beta: Array, gradient: Array, tol: Array) -> Array:
-    """The gap at which to stop: `tol`, in the problem's own unit if that is small."""
-    if dual.unit is None:
+    """The gap at which to stop: `tol`, as a share of the problem's own scale if that is under 1.
+
+    A gap that shows the scale to be under its least is enough too: more steps would be wasted.
+    """
+    if dual.scale is None:
         return tol
-    size = abs((dual.unit.weights * middle(*extremes(dual, beta, gradient))).sum())
-    return jnp.maximum(tol * jnp.minimum(size, 1), dual.unit.least - size)
+    size = abs((dual.scale.weights * middle(*extremes(dual, beta, gradient))).sum())
+    return jnp.maximum(tol * jnp.minimum(size, 1), dual.scale.least - size)
 
 
 def anchors(dual: Dual, beta: Array, gradient: Array) -> Array:
@@ -127,9 +132,12 @@ def objective(dual: Dual, beta: Array, gradient: Array) -> Array:
     return (beta * (dual.linear + gradient)).sum() / 2
 
 
-def feasible_near(dual: Dual, start: Array) -> Array:
+def feasible_near(dual: Dual, start: Array, rescale: bool = True) -> Array:
     """A feasible point that differs from `start` in few places and adds few non-zeros."""
-    beta, members = jnp.clip(_rescaled(dual, start), dual.lo, dual.hi), dual.membership()
+    beta, members = (
+        jnp.clip(_rescaled(dual, start) if rescale else start, dual.lo, dual.hi),
+        dual.membership(),
+    )
     zero = jnp.clip(0, dual.lo, dual.hi)
     # Mend each sum with the free coefficients, then by moving any toward zero, then by filling boxes.
     reaches = [

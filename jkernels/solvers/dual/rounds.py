@@ -1,4 +1,7 @@
-"""A batch of dual problems in compiled pieces: `begin`, then `advance` until all are solved."""
+"""A batch of dual problems in compiled pieces: `begin`, then `advance` until all are solved.
+
+A step moves two variables, and a round solves one block of them.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,15 +9,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jkernels.matrices.features import Features
 from jkernels.runtime.arrays import Array, PyTree, take
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.loops import at_most
-from jkernels.runtime.shards import by_rows
-from jkernels.solvers.dual import blocks, full
+from jkernels.runtime.shards import by_rows, gather
+from jkernels.solvers.dual import blocks, full, implicit
 from jkernels.solvers.dual.cache import ColumnCache, sum_of_rows
 from jkernels.solvers.dual.columns import Columns, Gram, Subset
 from jkernels.solvers.dual.plan import Plan
-from jkernels.solvers.dual.problem import Dual, Iterate, anchors, feasible_near, kkt_gap, objective, tolerance
+from jkernels.solvers.dual.problem import (
+    ERROR_IN_TOLERANCES,
+    Dual,
+    Iterate,
+    anchors,
+    feasible_near,
+    kkt_gap,
+    objective,
+    tolerance,
+)
 from jkernels.solvers.report import FitInfo, Status
 
 
@@ -30,7 +43,7 @@ class Task(NamedTuple):
 class Limits(NamedTuple):
     tol: Array
     max_iter: Array
-    least_error: Array  # Every kernel value may err by this much, so a gap below ‖β‖ times it means nothing.
+    kernel_error: Array  # A kernel value errs by about this much, and so a decision by ‖β‖ times it.
 
 
 class Outcome(NamedTuple):
@@ -42,9 +55,28 @@ class Outcome(NamedTuple):
     info: FitInfo
 
 
-def begin(gram: Gram, batch: Task, plan: Plan) -> Iterate:
-    beta = None if batch.start is None else _feasible(batch.dual, batch.start)
-    return _first_states(gram, batch._replace(start=beta), plan)
+def begin(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> Iterate:
+    """The first state, at a feasible point."""
+    if batch.start is not None:
+        batch = batch._replace(start=_feasible(batch.dual, batch.start))
+    if plan.implicit_start:
+        near = implicit.ascend(*_low_rank(gram, batch, limits, plan))
+        batch = _after_implicit_steps(batch, near)
+    return _first_states(gram, batch, plan)
+
+
+@compiled(static_argnames="plan")
+def _low_rank(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> tuple[implicit.LowRank, Array | None]:
+    dual, subset, start, steps = take(batch, 0)
+    examples = gram.data if subset is None else gather(gram.data, subset.members.ravel())
+    most = jnp.minimum(limits.max_iter - steps, implicit.MOST_ITERATIONS)
+    return implicit.LowRank(Features(gram.kernel), examples, dual, limits.tol, most, plan.memory), start
+
+
+@compiled
+def _after_implicit_steps(batch: Task, near: implicit.State) -> Task:
+    start = feasible_near(take(batch.dual, 0), jnp.nan_to_num(near.beta), rescale=False)
+    return batch._replace(start=start[None], steps=batch.steps + near.iterations)
 
 
 _feasible = compiled(jax.vmap(feasible_near))
@@ -55,7 +87,7 @@ def _first_states(gram: Gram, batch: Task, plan: Plan) -> Iterate:
     def first(task: Task) -> Iterate:
         dual = task.dual
         columns = Columns(gram, task.subset, dual, plan)
-        K = columns.whole() if plan.whole else None
+        K = columns.whole() if plan.stores_gram else None
         beta, gradient = jnp.zeros_like(dual.linear), dual.linear
         if task.start is not None:
             beta = task.start
@@ -64,7 +96,9 @@ def _first_states(gram: Gram, batch: Task, plan: Plan) -> Iterate:
             scratch: PyTree = blocks.no_block_yet(len(beta), plan, gram.data.dtype)
         else:
             scratch = (
-                full.at_rest(dual, K.astype(beta.dtype), beta, gradient) if plan.full else blocks.one_block(K)
+                full.at_rest(dual, K.astype(beta.dtype), beta, gradient)
+                if plan.plain_ascent
+                else blocks.one_block(K)
             )
         # A traced argument that was out of range has left a NaN in the problem.
         valid = (
@@ -99,12 +133,16 @@ def advance(
         dual = dual.map_variables(by_rows)
         tolerance_at = lambda state: tolerance(dual, state.beta, state.gradient, limits.tol)
 
+        def enough(state: Iterate) -> Array:
+            """If rounding puts the tolerance out of reach, the last steps would only chase noise."""
+            tol, error = tolerance_at(state), limits.kernel_error * jnp.linalg.norm(state.beta)
+            return jnp.where(error <= ERROR_IN_TOLERANCES * tol, tol, 4 * error)
+
         def unfinished(state: Iterate) -> Array:
-            enough = jnp.maximum(tolerance_at(state), limits.least_error * jnp.linalg.norm(state.beta))
-            unsolved = kkt_gap(dual, state.beta, state.gradient) > enough
+            unsolved = kkt_gap(dual, state.beta, state.gradient) > enough(state)
             return unsolved & ~state.stalled & (state.steps < limits.max_iter)
 
-        if plan.full:
+        if plan.plain_ascent:
             state = at_most(rounds, lambda state: full.step(dual, state), unfinished, state)
         else:
             columns = None if gram is None else Columns(gram, subset, dual, plan)
@@ -113,11 +151,11 @@ def advance(
                 # Under `vmap`, finished problems sit through the others' rounds, and should take no steps.
                 idle = plan.batch > 1 and ~unfinished(state)
                 steps_left = jnp.where(idle, 0, limits.max_iter - state.steps)
-                return blocks.one_round(dual, columns, plan.loop, state, tolerance_at(state), steps_left)
+                return blocks.one_round(dual, columns, plan.loop, state, enough(state), steps_left)
 
             state = at_most(rounds, one_round, unfinished, _with_cache(state, cache))
             state, cache = _with_cache(state, None), state.scratch.cache
-        return state, _conclude(dual, state, tolerance_at(state), limits.max_iter), unfinished(state)
+        return state, conclude(dual, state, limits.tol, limits.max_iter), unfinished(state)
 
     states, outcomes, unfinished = _side_by_side(one, plan)(duals, subsets, states)
     return (states, cache, outcomes), unfinished.any()
@@ -134,14 +172,15 @@ def _side_by_side(function: Callable[..., PyTree], plan: Plan) -> Callable[..., 
     return lambda *batch: jax.tree.map(lambda leaf: leaf[None], function(*take(batch, 0)))
 
 
-def _conclude(dual: Dual, state: Iterate, tol: Array, max_iter: Array) -> Outcome:
+def conclude(dual: Dual, state: Iterate, tol: Array, max_iter: Array, settled: Array = True) -> Outcome:
     beta, gradient = state.beta, state.gradient
-    gap = kkt_gap(dual, beta, gradient)
+    gap, tol = kkt_gap(dual, beta, gradient), tolerance(dual, beta, gradient, tol)
+    converged = settled & (gap <= tol)
     status = jnp.where(state.steps >= max_iter, Status.MAX_ITER.value, Status.STALLED.value)
     status = jnp.where(
-        jnp.isnan(gap), Status.INVALID.value, jnp.where(gap <= tol, Status.CONVERGED.value, status)
+        jnp.isnan(gap), Status.INVALID.value, jnp.where(converged, Status.CONVERGED.value, status)
     )
-    info = FitInfo(gap <= tol, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
+    info = FitInfo(converged, state.steps, status.astype(jnp.int32), gap, objective(dual, beta, gradient))
     beta, weights = (
         jnp.where(jnp.isnan(gap), jnp.nan, each) for each in (beta, anchors(dual, beta, gradient))
     )

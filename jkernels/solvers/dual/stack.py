@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jkernels.matrices.prepared import Prepared
-from jkernels.runtime.arrays import fetch, length, size_in_bytes, split, take, to_device
+from jkernels.runtime.arrays import apart, fetch, length, size_in_bytes, split, take, to_device
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.loops import Watch, drive
 from jkernels.runtime.progress import progress_bar
@@ -19,18 +19,15 @@ from jkernels.runtime.threads import in_parallel
 from jkernels.runtime.tracing import is_eager
 from jkernels.solvers.dual.cache import ColumnCache, empty_cache, untouched
 from jkernels.solvers.dual.columns import Gram
-from jkernels.solvers.dual.plan import Plan, Shape, make_plan
+from jkernels.solvers.dual.plan import Plan, Shape
 from jkernels.solvers.dual.rounds import Limits, Outcome, Task, advance, begin
 
 
 def solve_stack(
-    gram: Gram, tasks: Task, limits: Limits, classes: int, solver: str, memory: int, progress: bool
+    gram: Gram, tasks: Task, limits: Limits, classes: int, shape: Shape, plan: Plan, progress: bool
 ) -> Outcome:
     """Solve each task, where every leaf of `tasks` has a leading axis."""
-    rows, dtype = length(gram.data), gram.data.dtype
-    parts, height = (1, rows) if tasks.subset is None else tasks.subset.members.shape[1:]
-    shape = Shape(*tasks.dual.lo.shape, height, parts, gram.data.features, dtype.itemsize)  # type: ignore[call-arg]
-    plan = make_plan(solver, shape, memory, is_eager())
+    rows, dtype, height, parts = length(gram.data), gram.data.dtype, shape.height, shape.parts
     column = (height, classes * rows) if plan.shares_columns else (parts * height, rows)
     cache_shape = (plan.slots, *column, dtype) if plan.slots else None
     if is_eager():
@@ -41,10 +38,10 @@ def solve_stack(
 def _solve_batch(
     gram: Gram, batch: Task, cache: ColumnCache | None, limits: Limits, plan: Plan, watch: Watch | None = None
 ) -> tuple[ColumnCache | None, Outcome]:
-    states = begin(gram, batch, plan)
+    states = begin(gram, batch, limits, plan)
     if cache is not None and batch.subset is not None and not plan.shares_columns:
         cache = cache.emptied()
-    problem = (None, batch.dual, None) if plan.whole else (gram, batch.dual, batch.subset)
+    problem = (None, batch.dual, None) if plan.stores_gram else (gram, batch.dual, batch.subset)
     more_rounds = lambda carry, rounds: advance(*problem, *carry[:2], limits, rounds, plan)
     return drive(more_rounds, (states, cache, None), watch)[1:]
 
@@ -100,7 +97,7 @@ def _part_finder(gram: Gram, tasks: Task, plan: Plan) -> Callable[[Task], Gram]:
         return lambda _: gram
     data, (classes, members) = gram.data, tasks.subset
     rows_of = dict(zip(classes.ravel().tolist(), members.reshape(classes.size, -1), strict=True))
-    bytes_of_a_part = size_in_bytes(data) // length(data) * members.shape[-1]
+    bytes_of_a_part = size_in_bytes(apart(data)[0]) // length(data) * members.shape[-1]
 
     @functools.lru_cache(max(min(2 * size_in_bytes(data), plan.memory // 2) // bytes_of_a_part, 2))
     def part(label: int) -> Prepared:

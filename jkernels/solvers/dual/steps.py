@@ -5,7 +5,6 @@ line search and clips to the box; the step is also known as SMO. The same code r
 and as one Pallas kernel, which differ only in how they read their arrays.
 """
 
-import enum
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -39,21 +38,13 @@ class _Reader(NamedTuple):
     largest: Callable[[Array], Array]
 
 
-class Loop(enum.Enum):
-    XLA = enum.auto()
-    CPU = enum.auto()
-    BY_PLATFORM = enum.auto()
-    TRITON = enum.auto()
-
-
-def solve_block(block: Block, groups: int, loop: Loop) -> tuple[Array, Array]:
-    """The move, and the steps taken."""
-    plain, cpu, cuda = (functools.partial(run, groups=groups) for run in (_xla_loop, _cpu_loop, pallas_loop))
-    if loop is Loop.TRITON:
-        return lax.platform_dependent(block, cuda=cuda, default=plain)
-    if loop is Loop.BY_PLATFORM:
-        return lax.platform_dependent(block, cpu=cpu, default=plain)
-    return cpu(block) if loop is Loop.CPU else plain(block)
+def solve_block(block: Block, groups: int, loop: str) -> tuple[Array, Array]:
+    """The move, and the steps taken. `loop` names the platform whose own loop may be used, or is "plain"."""
+    plain = functools.partial(_xla_loop, groups=groups)
+    if loop == "plain":
+        return plain(block)
+    own = functools.partial({"cpu": _cpu_loop, "cuda": pallas_loop}[loop], groups=groups)
+    return lax.platform_dependent(block, **{loop: own}, default=plain)  # It may yet be lowered for another.
 
 
 def _cpu_loop(block: Block, groups: int) -> tuple[Array, Array]:

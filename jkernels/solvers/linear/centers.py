@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag, cho_solve
 
+from jkernels.matrices.features import nystrom_basis
 from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import matrix
 from jkernels.matrices.tiles import matmul
@@ -16,9 +17,9 @@ from jkernels.runtime.arrays import Array, PyTree, cast_floats, ceil_div, length
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.devices import on_cpu
 from jkernels.runtime.loops import band, iterate
-from jkernels.runtime.shards import evenly, everywhere, gather, over_shards
+from jkernels.runtime.shards import evenly, over_shards
 from jkernels.solvers.linear.problem import Ridge, Solved, solved_directly
-from jkernels.solvers.linear.symmetric import cholesky, inverse_factor
+from jkernels.solvers.linear.symmetric import cholesky
 
 
 class _Features(NamedTuple):
@@ -48,14 +49,16 @@ def on_centers(problem: Ridge, right: Array | None) -> Solved:
 
 @compiled
 def _begin(problem: Ridge) -> tuple[_Features, _Sums]:
-    centers = problem.prepare(gather(problem.X, problem.centers), jnp.float64)
-    K = everywhere(lambda kernel, rows: matrix(kernel, rows, rows, problem.memory), problem.kernel, centers)
-    # Close centres make K singular to its rounding. A larger shift steadies the derivative, but would bias
-    # a kernel whose values span many decades.
-    share = jnp.maximum(
-        4 * problem.epsilon * len(K) ** 0.5, jnp.where(jnp.isfinite(problem.kernel.largest_value), 1e-12, 0)
+    centers = problem.prepare(problem.centers, jnp.float64)
+    # A larger shift steadies the derivative, but would bias a kernel whose values span many decades.
+    least_shift = jnp.where(jnp.isfinite(problem.kernel.largest_value), 1e-12, 0)
+    basis = nystrom_basis(
+        problem.kernel,
+        centers,
+        jnp.maximum(4 * problem.epsilon * length(centers) ** 0.5, least_shift),
+        problem.memory,
     )
-    basis = block_diag(inverse_factor(K, share * jnp.diagonal(K).max() + 1e-300).T, jnp.ones((1, 1)))
+    basis = block_diag(basis, jnp.ones((1, 1)))
     zeros = _Sums(jnp.zeros_like(basis), jnp.zeros((len(basis), problem.targets.shape[1])), jnp.int32(0))
     return _Features(centers, cast_floats(reference_for(problem.X), jnp.float64), basis), zeros
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jkernels.matrices.products import product
 from jkernels.runtime.arrays import Array
 from jkernels.runtime.derivatives import root_of, trusted_if
-from jkernels.runtime.shards import gather
 from jkernels.solvers.linear.problem import Ridge
 
 
@@ -29,9 +28,7 @@ def _exact_residual(problem: Ridge, unknowns: Array) -> Array:
 
 
 def _nystrom_residual(problem: Ridge, unknowns: Array) -> Array:
-    data, centers = (
-        problem.prepare(rows, jnp.float64) for rows in (problem.X, gather(problem.X, problem.centers))
-    )
+    data, centers = (problem.prepare(rows, jnp.float64) for rows in (problem.X, problem.centers))
     times = functools.partial(product, problem.kernel, memory=problem.memory)
     coef, intercept = unknowns[:-1], unknowns[-1:]
     errors = problem.weights[:, None] * (times(data, centers, coef) + intercept - problem.targets)

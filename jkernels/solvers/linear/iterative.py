@@ -52,7 +52,7 @@ def by_conjugate_gradients(
     column_bytes = max(rows // mesh_size(), 1) * np.dtype(dtype).itemsize
     # A step costs rows², and the preconditioner rows · rank², so the best rank grows with the rows.
     rank = min(max(1024 if on_cpu() else 2048, min(rows // 16, 4096)), rows // 4)
-    rank = max(min(rank, problem.memory // (4 * column_bytes)), ROUNDS)
+    rank = max(min(rank, problem.memory // (8 * column_bytes)), ROUNDS)
     preconditioner = nystrom_preconditioner(
         problem.kernel, data, problem.weights, problem.alpha, rank, problem.memory // 4
     )

@@ -22,7 +22,7 @@ class Ridge(Record):
     targets: Array  # Their shape is (rows, targets).
     weights: Array
     alpha: Array
-    centers: Array | None  # These are numbers of rows.
+    centers: Array | None  # These are points, in the same form as X.
     tol: Array
     max_iter: Array
     intercept: bool = static()

@@ -49,9 +49,8 @@ def solve_ridge(problem: Ridge, method: Method) -> tuple[Array, FitInfo, np.dtyp
     # A traced argument that was out of range has left a NaN in the problem.
     valid = (error <= _ERROR_OF_A_FAILURE) & (problem.alpha >= 0) & (problem.weights >= 0).all()
     unknowns = namespace(unknowns).where(valid, unknowns, np.nan)
-    if (
-        method.unpenalised and problem.centers is None
-    ):  # The solution of least norm jumps when the rank changes.
+    if method.unpenalised and problem.centers is None:
+        # The solution of least norm jumps when the rank changes.
         unknowns = without_derivative(unknowns, problem)
     elif not is_eager():
         solve = functools.partial(_solve_or_nan, method._replace(progress=False))
@@ -79,11 +78,13 @@ def _solve(method: Method, problem: Ridge, right: Array | None) -> tuple[Solved,
     def attempt(dtype: np.dtype, _: Solved | None) -> tuple[Solved, Array]:
         eps = np.finfo(dtype).eps.item()
         most = (_ERROR_IN_TOLERANCES * problem.tol if dtype == np.float32 else _ERROR_OF_A_FAILURE) / eps
+        # A derivative is a small difference of large sums, the more so where float32 did not suffice.
+        finer = capped.replace(tol=problem.tol / 100) if right is not None and dtype == np.float64 else capped
         # The iterates may overshoot, so they get some more room than the answer.
-        solved = fetch(by_conjugate_gradients(capped, right, dtype, np.float64(3) * most, method.progress))
+        solved = fetch(by_conjugate_gradients(finer, right, dtype, np.float64(3) * most, method.progress))
         if switches and dtype == np.float64:
             solved = only_if(~solved.converged, lambda: by_factorising(problem, right), solved)
-        out_of_steps = (solved.iterations >= capped.max_iter) & (not switches)
+        out_of_steps = (solved.iterations >= capped.max_iter) & (not method.may_switch)
         return solved, (solved.converged | out_of_steps) & (solved.magnification <= most)
 
     return in_enough_digits(attempt, method.dtype, rows)
