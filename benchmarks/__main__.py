@@ -8,6 +8,7 @@ from benchmarks import data, peers, report
 from benchmarks.options import Options, UsageError, select
 from benchmarks.suites import (
     answers,
+    corners,
     endurance,
     gpu,
     gradients,
@@ -24,6 +25,7 @@ from benchmarks.timing import SLOW
 
 SUITES = {
     "svm": svm,
+    "corners": corners,
     "answers": answers,
     "sweep": sweep,
     "ridge": ridge,

@@ -1,7 +1,8 @@
 """The data sets, each with the preprocessing and hyperparameters that every library gets.
 
 The folder of data holds NAME.npz, with arrays X, y, X_test and y_test, for adult, web, magic, letter,
-satimage, housing and protein, and LIBSVM's text files heart_scale, svmguide1 and svmguide1.t.
+satimage, housing, protein, ijcnn, covtype and flights, and
+LIBSVM's text files heart_scale, svmguide1 and svmguide1.t.
 """
 
 import gzip
@@ -12,9 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler, normalize
 
 from benchmarks.options import Options, UsageError, choose
 
@@ -38,7 +40,7 @@ class Problem(NamedTuple):
 
     @property
     def sparse(self) -> bool:
-        return np.count_nonzero(self.X) < 0.2 * self.X.size
+        return sparse.issparse(self.X) or np.count_nonzero(self.X) < 0.2 * self.X.size
 
     def score(self, predictions: np.ndarray) -> float:
         """Test RMSE, or accuracy in percent."""
@@ -69,7 +71,8 @@ def load(name: str, options: Options) -> Problem:
     if y.dtype.kind == "f":  # centred, as scikit-learn's kernel ridge has no intercept
         y, y_test = ((targets - y.mean()).astype(np.float32) for targets in (y, y_test))
     rows = slice(1000 * int(thousands[0]) if thousands else None)
-    X, X_test = (np.ascontiguousarray(features, np.float32) for features in (X[rows], X_test))
+    as_float32 = sparse.csr_matrix if sparse.issparse(X) else np.ascontiguousarray
+    X, X_test = (as_float32(features, dtype=np.float32) for features in (X[rows], X_test))
     return Problem(X, y[rows], X_test, y_test, source.gamma, source.C, source.alpha)
 
 
@@ -143,6 +146,34 @@ def _indicators(_: Options) -> Split:
     return _hold_out(X, np.where(height > np.median(height), 1, -1))
 
 
+def _covtype2(options: Options) -> Split:
+    X, y, X_test, y_test = _npz("covtype", options)
+    return X, y == 2, X_test, y_test == 2
+
+
+def _clusters(sizes: list[int], features: int, spread: float, _: Options, *, binary: bool = False) -> Split:
+    """A Gaussian cluster of each size, and about 1,000 test rows."""
+    random, y = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    y, y_test, means = (
+        random.permutation(y),
+        random.choice(y, 1000),
+        random.normal(size=(len(sizes), features)),
+    )
+    X, X_test = (means[each] + spread * random.normal(size=(len(each), features)) for each in (y, y_test))
+    return (spread < X, y, X_test > spread, y_test) if binary else (X, y, X_test, y_test)
+
+
+def _text(_: Options) -> Split:
+    """Hashed words by Zipf's law, in documents whose lengths run from a few words to many thousands."""
+    random, count = np.random.default_rng(0), 21_000
+    y, lengths = random.integers(2, size=count), random.lognormal(4.5, 1.2, count).astype(int) + 3
+    owners = np.arange(count).repeat(lengths)
+    words = random.zipf(1.2, len(owners)) % 200_000 + 50 * y[owners] * (random.random(len(owners)) < 0.1)
+    counts = sparse.csr_matrix((np.ones(len(words)), (owners, words * 2654435761 % 2**20)), (count, 2**20))
+    X = normalize(counts.log1p())
+    return X[1000:], y[1000:], X[:1000], y[:1000]
+
+
 STANDARD, PLUS_MINUS_ONE = StandardScaler(), MinMaxScaler((-1, 1))
 _svmguide1 = partial(_svmlight, "svmguide1", "svmguide1.t")
 
@@ -160,7 +191,21 @@ DATA_SETS = {
     "svmguide1-tuned": DataSet(_svmguide1, PLUS_MINUS_ONE, gamma=2.0, C=2.0),
     "fashion": DataSet(_fashion, None, gamma=0.01, C=10.0),
     "fashion2": DataSet(_fashion2, None, gamma=0.01, C=10.0),
+    "ijcnn": DataSet(partial(_npz, "ijcnn"), None, gamma=2.0, C=32.0),
+    "covtype": DataSet(partial(_npz, "covtype"), None, gamma=32.0, C=32.0),
+    "covtype2": DataSet(_covtype2, None, gamma=32.0, C=32.0),
+    "flights": DataSet(partial(_npz, "flights"), STANDARD, gamma=0.125),
     # The rest need no files.
+    "cancer-raw": DataSet(partial(_bundled, datasets.load_breast_cancer), None, gamma=1e-5, C=100.0),
+    "classes100": DataSet(partial(_clusters, [10] * 100, 128, 2), None, gamma=1e-3),
+    "classes300": DataSet(partial(_clusters, [5] * 300, 128, 2), None, gamma=1e-3),
+    "classes1000": DataSet(partial(_clusters, [3] * 1000, 128, 2), None, gamma=1e-3),
+    "binary3": DataSet(partial(_clusters, [480, 480, 1040], 180, 4, binary=True), None, gamma=1 / 64, C=8.0),
+    "unequal7": DataSet(
+        partial(_clusters, [34_100, 6750, 2460, 130, 40, 12, 8], 9, 0.4), PLUS_MINUS_ONE, gamma=2.0, C=2048.0
+    ),
+    "clusters10": DataSet(partial(_clusters, [800] * 10, 16, 0.9), PLUS_MINUS_ONE, gamma=0.5, C=8.0),
+    "text": DataSet(_text, None, gamma=1.0),
     "cancer": DataSet(partial(_bundled, datasets.load_breast_cancer), STANDARD, gamma=1 / 30),
     "digits": DataSet(partial(_bundled, datasets.load_digits), None, gamma=0.001, C=10.0),
     "diabetes": DataSet(partial(_bundled, datasets.load_diabetes), STANDARD, gamma=0.02, alpha=1.0),

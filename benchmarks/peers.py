@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import Any, NamedTuple
 
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, issparse
 
 from benchmarks.data import Problem
 from benchmarks.processes import Setup, Work
@@ -55,12 +55,13 @@ def fit_and_predict(
 
 
 def svm_rivals(estimator: str, problem: Problem, names: list[str], **parameters: Any) -> Rivals:
+    layouts = ["CSR"] if issparse(problem.X) else ["CSR", "dense"] if problem.sparse else ["dense"]
     return {
         name: {
             f"{layout}, {size} MB": partial(
                 fit_and_predict, name, estimator, layout=layout, cache_size=size, **parameters
             )
-            for layout in (["CSR", "dense"] if problem.sparse else ["dense"])
+            for layout in layouts
             for size in PEERS[name].cache_sizes
         }
         for name in offering(estimator, names)

@@ -31,7 +31,7 @@ class Shift(enum.IntEnum):
 class Kernel(Record):
     """A pure function of two examples, and a pytree whose leaves are its hyperparameters.
 
-    A subclass needs its fields and `evaluate`. The other facts have safe defaults, and only gain speed.
+    A subclass needs its fields and `evaluate`. The other facts are optional, and gain speed or accuracy.
     """
 
     name: ClassVar[str]

@@ -1,4 +1,4 @@
-"""The sizes that a dual solve uses, from the problem's shape, the device and the memory budget."""
+"""The route and the sizes of a dual solve, from the problem's shape, the device and the memory budget."""
 
 import math
 from collections.abc import Callable
