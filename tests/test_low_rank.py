@@ -109,3 +109,28 @@ def test_a_model_on_centres_is_saved_and_calibrated(tmp_path):
 def test_too_many_centres_for_the_memory():
     with pytest.raises(ValueError, match="fewer centers"):
         jk.fit_svm(jk.rbf(0.5), X, LABELS[2], centers=200, memory=2**20)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_step_that_is_solved_exactly_is_taken(seed):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(200, 4))
+    y = rows[:, 0] * rows[:, 1] + rows[:, 2] + 0.3 * random.normal(size=200) > 0
+    assert jk.fit_svm(jk.linear(), rows, y, C=1e4).info.iterations < 100
+
+
+def test_many_small_classes_of_raw_features():
+    random, y = np.random.default_rng(0), np.arange(15).repeat(40)
+    rows = (random.normal(size=(15, 4))[y] + random.normal(size=(600, 4))) * [1, 10, 100, 300]
+    many = jk.fit_svm(jk.linear(), rows, y, max_iter=20_000)
+    first_pair = jk.fit_svm(jk.linear(), rows[:80], y[:80])
+    close(
+        jk.decision_function(many, rows[:80], pairwise=True)[:, 0],
+        jk.decision_function(first_pair, rows[:80]),
+        1e-2,
+    )
+
+
+def test_centres_of_an_indefinite_kernel():
+    with pytest.raises(ValueError, match="positive semi-definite"):
+        jk.fit_svm(jk.sigmoid(0.5), X, LABELS[2], centers=CENTERS)

@@ -53,11 +53,8 @@ class Code:
         return hash(self.content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Code, (
-            self.name,
-            self.source,
-            self.options,
-        )  # A program cannot be pickled, but can be retraced.
+        # A program cannot be pickled, but can be retraced.
+        return Code, (self.name, self.source, self.options)
 
 
 class Function(Record):
@@ -116,10 +113,8 @@ class Function(Record):
         # In 64-bit mode, int32 sums would wrap elsewhere and random numbers would come out differently.
         if dtype == np.float64 or example.dtype == np.int32 or programs.uses(own.jaxpr, "random_"):
             return [own]
-        with (
-            contextlib.suppress(*_TYPE_ERRORS),
-            jax.numpy_dtype_promotion("standard"),
-        ):  # It may insist on float32.
+        # It may insist on float32.
+        with contextlib.suppress(*_TYPE_ERRORS), jax.numpy_dtype_promotion("standard"):
             twin = self._program(example, arity, np.float64, True)
             if _shapes(twin.consts) == _shapes(own.consts):
                 return [own, twin]

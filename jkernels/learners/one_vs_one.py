@@ -51,10 +51,8 @@ def each_pair(
 
     for places, height in _batches(members, all_pairs, settings.memory):
         pairs = all_pairs[places]
-        rows, opponents = (
-            members[:, :height][pairs],
-            pairs[:, ::-1, None],
-        )  # `rows` has shape (pairs, 2, height).
+        # `rows` has shape (pairs, 2, height).
+        rows, opponents = (members[:, :height][pairs], pairs[:, ::-1, None])
         positive = np.broadcast_to(np.repeat([False, True], height), (len(pairs), 2 * height))
         duals = form.state(positive, _by_variable(weights, rows))
         starts = None if start is None else _by_variable(start, rows, opponents)
@@ -65,7 +63,7 @@ def each_pair(
         else:  # The padding's −1 lands in the spare last row.
             coef = set_at(coef, (rows, opponents), fit.coef.reshape(rows.shape))
         intercepts = set_at(intercepts, places, fit.intercept)
-        infos.append(fit.info)
+        infos.append(combined(fit.info))
         dtypes.append(fit.dtype)
     return Fit(
         coef.T if settings.centers else coef[:-1],

@@ -141,7 +141,7 @@ def _hard_margin_dual(positive: Array, weights: Array) -> Dual:
 def _hard_margin(dual: Dual, solution: Solution) -> Fit:
     no_margin = "With C=inf there is no margin: the kernel does not separate the classes. Use a finite C."
     fit = _scaled_to_margin(no_margin, dual, solution)
-    return fit._replace(info=fit.info._replace(objective=(1 / _margins(dual, solution)).sum()))
+    return fit._replace(info=fit.info._replace(objective=1 / _margins(dual, solution)))
 
 
 def _nearest_points(positive: Array, box: Array, total: Array, least_margin: Array) -> Dual:
@@ -169,7 +169,7 @@ def _scaled_to_margin(no_margin: str, dual: Dual, solution: Solution) -> Fit:
     wide = require(~(margins <= dual.scale.least + doubt).any(), lambda: no_margin)
     margins = nan_unless(wide, margins)
     status = xp.where(wide, info.status, Status.INVALID.value).astype(np.int32)
-    info = info._replace(converged=info.converged & wide, status=status, gap=info.gap / margins.min())
+    info = info._replace(converged=info.converged & wide, status=status, gap=info.gap / margins)
     winners = xp.sign(dual.hi.max(-1)) + xp.sign(dual.lo.min(-1))
     middles = xp.where(dual.total[..., 1] == 0, winners, solution.multipliers.mean(-1))
     return Fit(solution.beta / margins[..., None], middles / margins, info, solution.dtype)

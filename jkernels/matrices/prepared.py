@@ -75,9 +75,8 @@ class Prepared(NamedTuple):
     def typical_error(self) -> Array:
         """The rounding error of a typical kernel value, in multiples of its type's epsilon."""
         eps = float(np.finfo(self.dtype).eps)
-        if (
-            self.distance_error is None
-        ):  # The formula may magnify the error of a dot product, as a power does.
+        # The formula may magnify the error of a dot product, as a power does.
+        if self.distance_error is None:
             return self.typical_value() * 1.5 * distances.product_error(self.features, self.dtype) / eps
         errors = fetch(self.distance_error).astype(np.float64) / eps
         xp = namespace(errors)

@@ -89,9 +89,8 @@ class Decoder:
             case "scalar":
                 return fields["value"][()]
             case "array":
-                array = self.arrays[
-                    fields["name"]
-                ]  # NumPy stores a type that it lacks, such as bfloat16, as bytes.
+                # NumPy stores a type that it lacks, such as bfloat16, as bytes.
+                array = self.arrays[fields["name"]]
                 return array.view(fields["dtype"]) if array.dtype.kind == "V" else array
             case "tuple":
                 return tuple(fields["items"])

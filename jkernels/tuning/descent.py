@@ -154,9 +154,8 @@ class _Descent:
         return jax.tree.map(lambda *leaves: np.mean(leaves, 0), *results)
 
     def advance(self, point: PyTree, value: float, grad: PyTree) -> PyTree:
-        state = jax.device_get(
-            self.state
-        )  # This drops weak types, for which a line search would compile again.
+        # This drops weak types, for which a line search would compile again.
+        state = jax.device_get(self.state)
         point, self.state = self.update(point, state, value, grad, self.folds)
         return point
 

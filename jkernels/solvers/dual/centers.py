@@ -14,7 +14,8 @@ from jkernels.matrices.features import Features, nystrom_basis
 from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import product
 from jkernels.matrices.tiles import matmul
-from jkernels.runtime.arrays import Array, bucket, pad, stop_gradient
+from jkernels.runtime.arrays import Array, bucket, namespace, pad, stop_gradient
+from jkernels.runtime.checks import require
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.derivatives import root_of, trusted_if, with_derivative_of
 from jkernels.runtime.loops import map_in_turn
@@ -69,6 +70,8 @@ def solve_on_centers(
 
     shift = np.float64(_SHIFT if bounded else 4 * kernel_epsilon(examples.kernel) * count**0.5)
     basis = _basis(examples.cast(FLOAT64)[0], prepared(centers.examples, FLOAT64, count), shift, memory)
+    indefinite = "centers needs a finite, positive semi-definite kernel. Fit without centers, or change it."
+    require(namespace(basis).isfinite(basis).all(), lambda: indefinite)
     (outcome, w, error), dtype = in_enough_digits(attempt, examples.dtype, tasks.dual.lo.shape[1])
     if not is_eager():
         outcome, w = _differentiable(shared_in(FLOAT64), tasks._replace(start=None), outcome, w, memory)

@@ -18,7 +18,7 @@ from jkernels.matrices.prepared import Prepared
 from jkernels.matrices.tiles import matmul
 from jkernels.runtime.arrays import Array, ceil_div, first_where
 from jkernels.runtime.compiling import compiled
-from jkernels.runtime.loops import Watch, iterate
+from jkernels.runtime.loops import iterate
 from jkernels.runtime.records import Record, static
 from jkernels.runtime.shards import gather
 from jkernels.solvers.dual.problem import Dual, kkt_gap, tolerance
@@ -96,13 +96,12 @@ class State(NamedTuple):
     decisions: Array  # These are A v.
     summed: Array  # This is the last β⁺ whose sums were taken.
     sums: Array  # These are Aᵀ summed.
-    gap: Array  # This is the gap after the last whole step.
     converged: Array
     iterations: Array
 
 
-def ascend(problem: LowRank, start: Array | None, watch: Watch | None = None) -> State:
-    return iterate(_newton_iteration, _unfinished, problem, _begin(problem, start), watch)
+def ascend(problem: LowRank, start: Array | None) -> State:
+    return iterate(_newton_iteration, _unfinished, problem, _begin(problem, start))
 
 
 @compiled
@@ -118,7 +117,7 @@ def _begin(problem: LowRank, start: Array | None) -> State:
     box = jnp.nan_to_num(dual.hi - dual.lo, nan=jnp.nan, posinf=1).mean(where=movable)
     span = gradient.max(where=movable, initial=-jnp.inf) - gradient.min(where=movable, initial=jnp.inf)
     sigma = box / jnp.where(span > 0, span, 1)
-    return State(beta, sigma, v, decisions, beta, sums, jnp.float64(jnp.inf), ~movable.any(), jnp.int32(0))
+    return State(beta, sigma, v, decisions, beta, sums, ~movable.any(), jnp.int32(0))
 
 
 def _unfinished(problem: LowRank, state: State) -> Array:
@@ -151,13 +150,12 @@ def _newton_iteration(problem: LowRank, state: State) -> State:
     tol, gap = tolerance(dual, stepped, gradient, problem.tol), kkt_gap(dual, stepped, gradient)
 
     # An early step need only be solved to a tenth of its own length.
-    remaining, step_length = (
-        abs(change).max(where=dual.lo < dual.hi, initial=0),
-        abs(stepped - state.beta).max() / sigma,
-    )
+    remaining = abs(change).max(where=dual.lo < dual.hi, initial=0)
+    step_length = abs(stepped - state.beta).max() / sigma
     solved = remaining <= jnp.maximum(step_length / 10, tol / 20)
-    # The last one must be exact, as it is if Newton's guess of the free variables held.
+    # The last one must be exact, as it is if Newton's guess of the free variables held, or nothing remains.
     exact = (free.sum() > most_rows) | ((length == 1) & (free == dual.is_free(stepped)).all())
+    exact |= remaining <= 1e-6 * tol
     last = gap <= tol / 2
     solved &= exact | ~last
     return State(
@@ -167,7 +165,6 @@ def _newton_iteration(problem: LowRank, state: State) -> State:
         decisions,
         beta,
         sums,
-        jnp.where(solved, gap, state.gap),
         solved & last & (remaining <= tol / 20),
         state.iterations + 1,
     )

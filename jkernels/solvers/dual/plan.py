@@ -14,6 +14,7 @@ _FEW_FEATURES = 64  # Up to this many, computing an entry costs little more than
 _MOST_LINEAR_FEATURES = 1024  # An iteration of an implicit step factorises a matrix of this size.
 _BLOCKS_FOR_NEIGHBOURS = 24  # With fewer blocks than this, any block holds enough neighbours.
 _FEW_VARIABLES, _MANY_PROBLEMS = 128, 100
+_STEPS_OF_A_TRY = 2000
 _VARIABLES_IN_A_BATCH = 2**13  # The vectors of so many stay in a CPU's cache.
 
 
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
     workers: int = 1  # This many threads each take a share of the problems.
     shares_columns: bool = False  # Costly entries pass from block to block, and from pair to pair.
     near_blocks: bool = False  # Where the kernel is narrow, a block is one variable's neighbourhood.
+    patience: int | None = None  # Past this many steps, another plan should take over.
     loop: str = "plain"
 
 
@@ -61,7 +63,15 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
         each = 4 * shape.itemsize * shape.variables * (2 * shape.variables + shape.features)
         most = max(min(memory // (count * each), _VARIABLES_IN_A_BATCH // shape.variables), 1)
         batch = min(2 ** int(math.log2(most)), bucket(ceil_div(shape.problems, count), 2, finest=8))
-        return Plan(memory // count, shape.variables, stores_gram=True, batch=batch, workers=count)
+        plan = Plan(memory // count, shape.variables, stores_gram=True, batch=batch, workers=count)
+        if not has_low_rank(shape, memory):
+            return plan
+        # Most small problems are easy. Implicit steps come in float64, if a short try in float32 falls short.
+        return (
+            plan._replace(implicit_start=True)
+            if shape.itemsize == 8
+            else plan._replace(patience=_STEPS_OF_A_TRY)
+        )
 
     block, loop = _block_size(shape, memory), "cuda" if shape.itemsize == 4 and has_triton() else "cpu"
     implicit = has_low_rank(shape, memory)
@@ -92,7 +102,7 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
 def has_low_rank(shape: Shape, memory: int) -> bool:
     """Whether implicit steps pay. With fewer variables than features, blocks converge quickly."""
     modest = shape.features <= _MOST_LINEAR_FEATURES and 32 * shape.features**2 <= memory
-    return shape.linear and modest and shape.features < shape.variables and not shape.many_and_small
+    return shape.linear and modest and shape.features < shape.variables
 
 
 def _workers(shape: Shape, block: int, memory: int) -> int:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jkernels.matrices.features import Features
-from jkernels.runtime.arrays import Array, PyTree, take
+from jkernels.runtime.arrays import Array, PyTree, fetch, take
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.loops import at_most
 from jkernels.runtime.shards import by_rows, gather
@@ -60,23 +60,38 @@ def begin(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> Iterate:
     if batch.start is not None:
         batch = batch._replace(start=_feasible(batch.dual, batch.start))
     if plan.implicit_start:
-        near = implicit.ascend(*_low_rank(gram, batch, limits, plan))
-        batch = _after_implicit_steps(batch, near)
+        batch = _by_implicit_steps(gram, batch, limits, plan)
     return _first_states(gram, batch, plan)
 
 
+def _by_implicit_steps(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> Task:
+    """The batch, with starts that are all but solutions. A lone problem's loop can be interrupted."""
+    if plan.batch > 1:
+        return _implicit_side_by_side(gram, batch, limits, plan)
+    task = take(fetch(batch), 0)
+    return jax.tree.map(lambda leaf: leaf[None], fetch(_implicit_start(gram, task, limits, plan)))
+
+
+def _implicit_start(gram: Gram, task: Task, limits: Limits, plan: Plan) -> Task:
+    return _started_at(task, implicit.ascend(_low_rank(gram, task, limits, plan), task.start))
+
+
 @compiled(static_argnames="plan")
-def _low_rank(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> tuple[implicit.LowRank, Array | None]:
-    dual, subset, start, steps = take(batch, 0)
-    examples = gram.data if subset is None else gather(gram.data, subset.members.ravel())
-    most = jnp.minimum(limits.max_iter - steps, implicit.MOST_ITERATIONS)
-    return implicit.LowRank(Features(gram.kernel), examples, dual, limits.tol, most, plan.memory), start
+def _implicit_side_by_side(gram: Gram, batch: Task, limits: Limits, plan: Plan) -> Task:
+    return jax.vmap(lambda task: _implicit_start(gram, task, limits, plan))(batch)
+
+
+@compiled(static_argnames="plan")
+def _low_rank(gram: Gram, task: Task, limits: Limits, plan: Plan) -> implicit.LowRank:
+    examples = gram.data if task.subset is None else gather(gram.data, task.subset.members.ravel())
+    most = jnp.minimum(limits.max_iter - task.steps, implicit.MOST_ITERATIONS)
+    return implicit.LowRank(Features(gram.kernel), examples, task.dual, limits.tol, most, plan.memory)
 
 
 @compiled
-def _after_implicit_steps(batch: Task, near: implicit.State) -> Task:
-    start = feasible_near(take(batch.dual, 0), jnp.nan_to_num(near.beta), rescale=False)
-    return batch._replace(start=start[None], steps=batch.steps + near.iterations)
+def _started_at(task: Task, near: implicit.State) -> Task:
+    start = feasible_near(task.dual, jnp.nan_to_num(near.beta), rescale=False)
+    return task._replace(start=start, steps=task.steps + near.iterations)
 
 
 _feasible = compiled(jax.vmap(feasible_near))

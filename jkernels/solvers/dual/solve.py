@@ -16,7 +16,7 @@ from jkernels.matrices.gram import undefined
 from jkernels.matrices.prepared import prepare
 from jkernels.matrices.products import is_linear
 from jkernels.matrices.sparsity import compress
-from jkernels.runtime.arrays import Array, bucket, cast_floats, namespace, pad, stop_gradient
+from jkernels.runtime.arrays import Array, bucket, cast_floats, namespace, pad, stop_gradient, take
 from jkernels.runtime.checks import iteration_cap, nan_unless, one_of, setting
 from jkernels.runtime.devices import on_cpu
 from jkernels.runtime.tracing import is_eager, known
@@ -29,7 +29,7 @@ from jkernels.solvers.dual.plan import Shape, has_low_rank, make_plan
 from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, Dual
 from jkernels.solvers.dual.rounds import Limits, Outcome, Task
 from jkernels.solvers.dual.stack import solve_stack
-from jkernels.solvers.report import FitInfo, Status, combined, ended_with, warn_unconverged
+from jkernels.solvers.report import FitInfo, Status, ended_with, warn_unconverged
 
 _MANY_ROWS = 4096  # From this many, it pays to look for zeros and for repeated rows.
 _ERROR_OF_A_FAILURE = 1 / 16  # With this share of the decisions' size lost even in float64, a fit is invalid.
@@ -89,6 +89,7 @@ def solve_one(training: Training, dual: Dual, start: Array | None, settings: Set
     return solution._replace(
         beta=merge.share(dual, beta) if merge else beta,
         multipliers=solution.multipliers[0],
+        info=take(solution.info, 0),
         error=solution.error[0],
     )
 
@@ -101,7 +102,7 @@ def solve_many(
     subsets: Subset | None = None,
     classes: int = 1,
 ) -> Solution:
-    """Solve a stack of problems, each on its subset of the examples, and report on them as one."""
+    """Solve a stack of problems, each on its subset of the examples."""
     valid, examples = training.valid & (settings.tol > 0), training.examples
     duals = duals._replace(total=nan_unless(valid, duals.total))
     if starts is None and (duals.scale is not None or duals.groups is not None):  # Their totals are not 0.
@@ -110,9 +111,9 @@ def solve_many(
     if settings.centers:
         limits = settings.tol, settings.max_iter, settings.memory
         outcome, error, dtype = solve_on_centers(examples, settings.centers, tasks, *limits)
-        return Solution(outcome.beta, outcome.multipliers, combined(outcome.info), error, dtype)
+        return Solution(outcome.beta, outcome.multipliers, outcome.info, error, dtype)
     shape = _shape(examples, tasks)
-    if has_low_rank(shape, settings.memory):
+    if has_low_rank(shape, settings.memory) and not shape.many_and_small:
         examples = examples.for_sums()
 
     def attempt(
@@ -124,9 +125,10 @@ def solve_many(
         kernel, sets = stop_gradient(examples.cast(dtype))
         gram = _gram(kernel, sets, dtype, subsets is None and not plan.implicit_start, settings.memory)
         typical_error = gram.data.typical_error() * (gram.reach(settings.memory) if plan.near_blocks else 1)
+        most_steps = min(plan.patience or settings.max_iter, settings.max_iter)
         limits = Limits(
             stop_gradient(settings.tol),
-            np.int32(settings.max_iter),
+            np.int32(most_steps),
             np.finfo(dtype).eps.item() * typical_error,
         )
         todo = stop_gradient(tasks if earlier is None else _resumed(tasks, *earlier))
@@ -135,7 +137,8 @@ def solve_many(
         accurate = (error <= ERROR_IN_TOLERANCES * outcome.tolerance) & (
             outcome.info.status != Status.STALLED.value
         )
-        return (outcome, error), accurate.all()
+        finished = outcome.info.converged | (most_steps == settings.max_iter)
+        return (outcome, error), (accurate & finished).all()
 
     surely_enough = not is_eager() and _float32_surely_suffices(examples.kernel, settings)
     (outcome, error), dtype = in_enough_digits(attempt, examples.dtype, shape.variables, surely_enough)
@@ -144,7 +147,7 @@ def solve_many(
         outcome = _with_derivatives(
             _gram(*examples.cast(dtype), dtype, False, settings.memory), tasks, outcome, settings
         )
-    return Solution(outcome.beta, outcome.multipliers, combined(outcome.info), error, dtype)
+    return Solution(outcome.beta, outcome.multipliers, outcome.info, error, dtype)
 
 
 def _shape(examples: Examples, tasks: Task) -> Shape:

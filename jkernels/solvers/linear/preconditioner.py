@@ -84,9 +84,8 @@ def _add_landmarks(gram: _Gram, factor: _Factor) -> _Factor:
     columns = lax.fori_loop(jnp.int32(0), number, explain, scales[:, None] * K * scales[landmarks][None])
     jitter = 4 * gram.width * eps * jnp.where(gram.diagonal > 0, gram.diagonal, 1)[landmarks]
     new = matmul(columns, inverse_factor(gather(columns, landmarks), jitter).T)
-    new = jnp.where(
-        jnp.isfinite(new), new, 0
-    )  # A round that fails, as on an indefinite kernel, adds nothing.
+    # A round that fails, as on an indefinite kernel, adds nothing.
+    new = jnp.where(jnp.isfinite(new), new, 0)
     return _Factor(pieces.at[number].set(new), jnp.maximum(unexplained - (new**2).sum(1), 0), number + 1)
 
 
