@@ -365,3 +365,10 @@ def test_a_score_of_ones_own_on_targets_far_from_zero():
 def test_a_threshold_of_zero_does_not_use_up_the_steps(k):
     model = jk.fit_one_class(k, (WINE - WINE.mean(0)) / WINE.std(0), nu=0.1, max_iter=100_000)
     assert model.info.converged
+
+
+def test_rounding_moves_no_decision_by_the_tolerance():
+    X = normal(300, 4).astype(np.float64) * [400, 100, 10, 5]
+    model = jk.fit_svm(jk.rbf(1e-4), X, normal(300, seed=1) > 0, C=300)
+    exact = gaussian(1e-4, X, X[np.asarray(model.support)]) @ np.float64(model.coef) + float(model.intercept)
+    assert abs(np.asarray(jk.decision_function(model, X)) - exact).max() < 1e-3

@@ -41,7 +41,8 @@ class Gram(NamedTuple):
         rows = length(self.data)
         sample = gather(self.data, np.linspace(0, rows - 1, min(rows, 256)).astype(np.int32))
         K = matrix(self.kernel, sample, sample, memory).astype(np.float64)
-        return jnp.fmin(4 * jnp.sqrt((K**2).mean() / (jnp.diagonal(K) ** 2).mean()), 1)
+        others = (K**2).sum() / (jnp.diagonal(K) ** 2).sum() - 1
+        return jnp.fmin(4 * jnp.sqrt(others / len(K) + 1 / rows), 1)
 
 
 class Columns:

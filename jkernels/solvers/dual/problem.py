@@ -15,7 +15,8 @@ from jax import lax
 from jkernels.runtime.arrays import Array, PyTree
 from jkernels.runtime.shards import gather
 
-ERROR_IN_TOLERANCES = 3  # Rounding may move the decisions by this many times the tolerance.
+ERROR_IN_TOLERANCES = 0.75  # In float32, rounding may move a decision by this share of the tolerance.
+ERROR_OF_A_STALL = 3  # With this many times the tolerance, the gap cannot be relied on to close.
 
 
 class Scale(NamedTuple):

@@ -26,7 +26,7 @@ from jkernels.solvers.dual.derivative import differentiable
 from jkernels.solvers.dual.merging import find_merge
 from jkernels.solvers.dual.near import coupled_share
 from jkernels.solvers.dual.plan import Shape, has_low_rank, make_plan
-from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, Dual
+from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, ERROR_OF_A_STALL, Dual
 from jkernels.solvers.dual.rounds import Limits, Outcome, Task
 from jkernels.solvers.dual.stack import solve_stack
 from jkernels.solvers.report import FitInfo, Status, ended_with, warn_unconverged
@@ -178,7 +178,7 @@ def _float32_surely_suffices(kernel: Kernel, settings: Settings) -> Array:
     if known(settings.box) is None:
         return False
     error = rounding_error(np.float32, 2 * kernel.largest_value, settings.box)
-    return error <= ERROR_IN_TOLERANCES * settings.tol
+    return error <= ERROR_OF_A_STALL * settings.tol
 
 
 def _resumed(tasks: Task, earlier: Outcome, error: Array) -> Task:
