@@ -35,8 +35,14 @@ class Gram(NamedTuple):
     compressed: Compressed | None = None
     parts: list[Prepared] | None = None  # These are the examples of one subset's classes, if at hand.
 
+    def error(self, plan: Plan) -> Array:
+        """How many epsilons a decision may err for each unit of ‖β‖."""
+        # A distance errs most for outlying rows, and those are often the support vectors.
+        worst = self.data.typical_error() * (1 if self.data.distance_error is None else 4)
+        return worst * self._reach(plan.memory) if plan.near_blocks else worst
+
     @compiled(static_argnames="memory")
-    def reach(self, memory: int) -> Array:
+    def _reach(self, memory: int) -> Array:
         """The share of a typical rounding error that gets to a decision. Zeros of the kernel carry none."""
         rows = length(self.data)
         sample = gather(self.data, np.linspace(0, rows - 1, min(rows, 256)).astype(np.int32))

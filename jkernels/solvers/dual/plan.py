@@ -14,7 +14,8 @@ _FEW_FEATURES = 64  # Up to this many, computing an entry costs little more than
 _MOST_LINEAR_FEATURES = 1024  # An iteration of an implicit step factorises a matrix of this size.
 _BLOCKS_FOR_NEIGHBOURS = 24  # With fewer blocks than this, any block holds enough neighbours.
 _FEW_VARIABLES, _MANY_PROBLEMS = 128, 100
-_STEPS_OF_A_TRY = 2000
+_VERY_FEW_FEATURES = 32
+_STEPS_OF_A_TRY = 6  # This many for each variable solve an easy linear problem.
 _VARIABLES_IN_A_BATCH = 2**13  # The vectors of so many stay in a CPU's cache.
 
 
@@ -58,51 +59,52 @@ def make_plan(solver: str, shape: Shape, memory: int, eager: bool) -> Plan:
         needed = (8 + shape.itemsize) * shape.variables**2
         require_budget('With solver="full", the whole Gram matrix', needed, memory, "use the default solver")
         return Plan(memory, shape.variables, stores_gram=True, plain_ascent=True)
-    if shape.many_and_small and on_cpu() and not mesh_axes():
-        count = workers() if eager else 1
-        each = 4 * shape.itemsize * shape.variables * (2 * shape.variables + shape.features)
-        most = max(min(memory // (count * each), _VARIABLES_IN_A_BATCH // shape.variables), 1)
-        batch = min(2 ** int(math.log2(most)), bucket(ceil_div(shape.problems, count), 2, finest=8))
-        plan = Plan(memory // count, shape.variables, stores_gram=True, batch=batch, workers=count)
-        if not has_low_rank(shape, memory):
-            return plan
-        # Most small problems are easy. Implicit steps come in float64, if a short try in float32 falls short.
-        return (
-            plan._replace(implicit_start=True)
-            if shape.itemsize == 8
-            else plan._replace(patience=_STEPS_OF_A_TRY)
-        )
+    side_by_side = shape.many_and_small and on_cpu() and not mesh_axes()
+    plan = _side_by_side(shape, memory, eager) if side_by_side else _on_blocks(shape, memory, eager)
+    if not _has_low_rank(shape, memory):
+        return plan
+    # Blocks are quicker on an easy problem, so they get a try in float32. Implicit steps follow in float64.
+    if shape.itemsize == 4:
+        return plan._replace(patience=max(_STEPS_OF_A_TRY * shape.variables, 2000))
+    return plan._replace(implicit_start=True, slots=0, batch=plan.batch if side_by_side else 1)
 
+
+def skips_the_try(shape: Shape, memory: int) -> bool:
+    """With very few features, implicit steps cost less than even a short try on blocks."""
+    return _has_low_rank(shape, memory) and shape.features <= _VERY_FEW_FEATURES and not shape.many_and_small
+
+
+def _has_low_rank(shape: Shape, memory: int) -> bool:
+    """With fewer variables than features, blocks converge quickly."""
+    modest = shape.features <= _MOST_LINEAR_FEATURES and 32 * shape.features**2 <= memory
+    return shape.linear and modest and shape.features < shape.variables
+
+
+def _side_by_side(shape: Shape, memory: int, eager: bool) -> Plan:
+    count = workers() if eager else 1
+    each = 4 * shape.itemsize * shape.variables * (2 * shape.variables + shape.features)
+    most = max(min(memory // (count * each), _VARIABLES_IN_A_BATCH // shape.variables), 1)
+    batch = min(2 ** int(math.log2(most)), bucket(ceil_div(shape.problems, count), 2, finest=8))
+    return Plan(memory // count, shape.variables, stores_gram=True, batch=batch, workers=count)
+
+
+def _on_blocks(shape: Shape, memory: int, eager: bool) -> Plan:
     block, loop = _block_size(shape, memory), "cuda" if shape.itemsize == 4 and has_triton() else "cpu"
-    implicit = has_low_rank(shape, memory)
-    plan = Plan(
-        memory, block, block == shape.variables, implicit_start=implicit, shares_columns=True, loop=loop
-    )
+    plan = Plan(memory, block, stores_gram=block == shape.variables, shares_columns=True, loop=loop)
     if mesh_axes():
         return plan
-    batch = 1 if on_cpu() or implicit else _batch_size(shape, block, memory)
+    batch = 1 if on_cpu() else _batch_size(shape, block, memory)
     count = _workers(shape, block, memory) if eager else 1
     memory //= batch * count
     costly = shape.features > _FEW_FEATURES
     if not costly:
         shape = shape._replace(height=shape.parts * shape.height, parts=1)
-    slots = _slots(shape, memory, eager) if on_cpu() and not plan.stores_gram and not implicit else 0
+    slots = _slots(shape, memory, eager) if on_cpu() and not plan.stores_gram else 0
     large = not costly and batch == 1 and shape.variables >= _BLOCKS_FOR_NEIGHBOURS * block
     near = large and shape.coupled_share() * shape.variables < block
     return plan._replace(
-        memory=memory,
-        slots=slots,
-        batch=batch,
-        workers=count,
-        shares_columns=costly and not implicit,
-        near_blocks=near,
+        memory=memory, slots=slots, batch=batch, workers=count, shares_columns=costly, near_blocks=near
     )
-
-
-def has_low_rank(shape: Shape, memory: int) -> bool:
-    """Whether implicit steps pay. With fewer variables than features, blocks converge quickly."""
-    modest = shape.features <= _MOST_LINEAR_FEATURES and 32 * shape.features**2 <= memory
-    return shape.linear and modest and shape.features < shape.variables
 
 
 def _workers(shape: Shape, block: int, memory: int) -> int:

@@ -15,8 +15,7 @@ from jax import lax
 from jkernels.runtime.arrays import Array, PyTree
 from jkernels.runtime.shards import gather
 
-ERROR_IN_TOLERANCES = 0.75  # In float32, rounding may move a decision by this share of the tolerance.
-ERROR_OF_A_STALL = 3  # With this many times the tolerance, the gap cannot be relied on to close.
+ERROR_IN_TOLERANCES = 3  # The estimate of rounding, which errs high, may be this many times the tolerance.
 
 
 class Scale(NamedTuple):

@@ -19,7 +19,7 @@ from jkernels.solvers.dual.cache import ColumnCache, sum_of_rows
 from jkernels.solvers.dual.columns import Columns, Gram, Subset
 from jkernels.solvers.dual.plan import Plan
 from jkernels.solvers.dual.problem import (
-    ERROR_OF_A_STALL,
+    ERROR_IN_TOLERANCES,
     Dual,
     Iterate,
     anchors,
@@ -151,7 +151,7 @@ def advance(
         def enough(state: Iterate) -> Array:
             """If rounding puts the tolerance out of reach, the last steps would only chase noise."""
             tol, error = tolerance_at(state), limits.kernel_error * jnp.linalg.norm(state.beta)
-            return jnp.where(error <= ERROR_OF_A_STALL * tol, tol, 4 * error)
+            return jnp.where(error <= ERROR_IN_TOLERANCES * tol, tol, 4 * error)
 
         def unfinished(state: Iterate) -> Array:
             unsolved = kkt_gap(dual, state.beta, state.gradient) > enough(state)

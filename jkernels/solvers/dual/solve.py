@@ -25,8 +25,8 @@ from jkernels.solvers.dual.columns import Gram, Subset
 from jkernels.solvers.dual.derivative import differentiable
 from jkernels.solvers.dual.merging import find_merge
 from jkernels.solvers.dual.near import coupled_share
-from jkernels.solvers.dual.plan import Shape, has_low_rank, make_plan
-from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, ERROR_OF_A_STALL, Dual
+from jkernels.solvers.dual.plan import Shape, make_plan, skips_the_try
+from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, Dual
 from jkernels.solvers.dual.rounds import Limits, Outcome, Task
 from jkernels.solvers.dual.stack import solve_stack
 from jkernels.solvers.report import FitInfo, Status, ended_with, warn_unconverged
@@ -113,7 +113,7 @@ def solve_many(
         outcome, error, dtype = solve_on_centers(examples, settings.centers, tasks, *limits)
         return Solution(outcome.beta, outcome.multipliers, outcome.info, error, dtype)
     shape = _shape(examples, tasks)
-    if has_low_rank(shape, settings.memory) and not shape.many_and_small:
+    if skips_the_try(shape, settings.memory):
         examples = examples.for_sums()
 
     def attempt(
@@ -124,7 +124,7 @@ def solve_many(
         )
         kernel, sets = stop_gradient(examples.cast(dtype))
         gram = _gram(kernel, sets, dtype, subsets is None and not plan.implicit_start, settings.memory)
-        typical_error = gram.data.typical_error() * (gram.reach(settings.memory) if plan.near_blocks else 1)
+        typical_error = gram.error(plan)
         most_steps = min(plan.patience or settings.max_iter, settings.max_iter)
         limits = Limits(
             stop_gradient(settings.tol),
@@ -178,7 +178,7 @@ def _float32_surely_suffices(kernel: Kernel, settings: Settings) -> Array:
     if known(settings.box) is None:
         return False
     error = rounding_error(np.float32, 2 * kernel.largest_value, settings.box)
-    return error <= ERROR_OF_A_STALL * settings.tol
+    return error <= ERROR_IN_TOLERANCES * settings.tol
 
 
 def _resumed(tasks: Task, earlier: Outcome, error: Array) -> Task:
