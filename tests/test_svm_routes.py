@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from reference import close
+from scipy.spatial.distance import cdist
 from sklearn import svm
 
 import jkernels as jk
@@ -57,3 +58,11 @@ def test_one_long_row_costs_only_its_own_non_zeros(count, classes, tmp_path):
     jk.save(tmp_path / "model", model)
     close(jk.decision_function(jk.load(tmp_path / "model"), queries, pairwise=True), expected, 5e-3)
     assert (tmp_path / "model").stat().st_size < 40 * X.nnz
+
+
+def test_neighbours_and_geometry_of_sparse_rows():
+    X, y, queries = uneven_rows(60), np.arange(60) % 3, uneven_rows(20)
+    nearest = cdist(queries.toarray(), X.toarray()).argmin(1)
+    assert (jk.predict(jk.fit_neighbors(jk.rbf(1.0), X, y, n_neighbors=1), queries) == y[nearest]).all()
+    model = jk.fit_ridge(jk.linear(), X, np.float64(y))
+    close(jk.norm(model), np.linalg.norm(X.T @ np.asarray(model.coef)), 1e-4)

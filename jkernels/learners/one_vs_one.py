@@ -52,7 +52,7 @@ def each_pair(
     for places, height in _batches(members, all_pairs, settings.memory):
         pairs = all_pairs[places]
         # `rows` has shape (pairs, 2, height).
-        rows, opponents = (members[:, :height][pairs], pairs[:, ::-1, None])
+        rows, opponents = members[:, :height][pairs], pairs[:, ::-1, None]
         positive = np.broadcast_to(np.repeat([False, True], height), (len(pairs), 2 * height))
         duals = form.state(positive, _by_variable(weights, rows))
         starts = None if start is None else _by_variable(start, rows, opponents)

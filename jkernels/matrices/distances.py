@@ -67,7 +67,6 @@ def repaired(
     memory: int,
 ) -> Array:
     """`squares`, taken again wherever two `cancelling` examples lost too many digits."""
-
     allowed = tolerance(squares.dtype)
 
     def by_differences(X: Array, Z: Array, weights: Array) -> Array:

@@ -36,7 +36,7 @@ class Gram(NamedTuple):
     parts: list[Prepared] | None = None  # These are the examples of one subset's classes, if at hand.
 
     def error(self, plan: Plan) -> Array:
-        """How many epsilons a decision may err for each unit of ‖β‖."""
+        """A decision may err by this many epsilons for each unit of ‖β‖."""
         # A distance errs most for outlying rows, and those are often the support vectors.
         worst = self.data.typical_error() * (1 if self.data.distance_error is None else 4)
         return worst * self._reach(plan.memory) if plan.near_blocks else worst

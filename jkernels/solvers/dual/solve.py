@@ -34,6 +34,8 @@ from jkernels.solvers.report import FitInfo, Status, ended_with, warn_unconverge
 _MANY_ROWS = 4096  # From this many, it pays to look for zeros and for repeated rows.
 _ERROR_OF_A_FAILURE = 1 / 16  # With this share of the decisions' size lost even in float64, a fit is invalid.
 
+_Try = tuple[Outcome, Array]  # This is an outcome, and how far rounding may have moved its decisions.
+
 
 class Settings(NamedTuple):
     """The options that every fit of the SVM family passes on."""
@@ -116,30 +118,7 @@ def solve_many(
     if skips_the_try(shape, settings.memory):
         examples = examples.for_sums()
 
-    def attempt(
-        dtype: np.dtype, earlier: tuple[Outcome, Array] | None
-    ) -> tuple[tuple[Outcome, Array], Array]:
-        plan = make_plan(
-            settings.solver, shape._replace(itemsize=dtype.itemsize), settings.memory, is_eager()
-        )
-        kernel, sets = stop_gradient(examples.cast(dtype))
-        gram = _gram(kernel, sets, dtype, subsets is None and not plan.implicit_start, settings.memory)
-        typical_error = gram.error(plan)
-        most_steps = min(plan.patience or settings.max_iter, settings.max_iter)
-        limits = Limits(
-            stop_gradient(settings.tol),
-            np.int32(most_steps),
-            np.finfo(dtype).eps.item() * typical_error,
-        )
-        todo = stop_gradient(tasks if earlier is None else _resumed(tasks, *earlier))
-        outcome = solve_stack(gram, todo, limits, classes, shape, plan, settings.progress)
-        error = rounding_error(dtype, typical_error, outcome.beta, 1) + outcome.gradient_error
-        accurate = (error <= ERROR_IN_TOLERANCES * outcome.tolerance) & (
-            outcome.info.status != Status.STALLED.value
-        )
-        finished = outcome.info.converged | (most_steps == settings.max_iter)
-        return (outcome, error), (accurate & finished).all()
-
+    attempt = functools.partial(_attempt, examples, tasks, shape, classes, settings)
     surely_enough = not is_eager() and _float32_surely_suffices(examples.kernel, settings)
     (outcome, error), dtype = in_enough_digits(attempt, examples.dtype, shape.variables, surely_enough)
     outcome = _invalid_if_lost(duals, outcome, error)
@@ -148,6 +127,33 @@ def solve_many(
             _gram(*examples.cast(dtype), dtype, False, settings.memory), tasks, outcome, settings
         )
     return Solution(outcome.beta, outcome.multipliers, outcome.info, error, dtype)
+
+
+def _attempt(
+    examples: Examples,
+    tasks: Task,
+    shape: Shape,
+    classes: int,
+    settings: Settings,
+    dtype: np.dtype,
+    earlier: _Try | None,
+) -> tuple[_Try, Array]:
+    """Solve with kernel values of this type, and say whether that was enough."""
+    shape = shape._replace(itemsize=dtype.itemsize)
+    plan = make_plan(settings.solver, shape, settings.memory, is_eager())
+    kernel, sets = stop_gradient(examples.cast(dtype))
+    gram = _gram(kernel, sets, dtype, tasks.subset is None and not plan.implicit_start, settings.memory)
+    kernel_error, most_steps = gram.error(plan), min(plan.patience or settings.max_iter, settings.max_iter)
+    limits = Limits(
+        stop_gradient(settings.tol), np.int32(most_steps), np.finfo(dtype).eps.item() * kernel_error
+    )
+    todo = stop_gradient(tasks if earlier is None else _resumed(tasks, *earlier))
+    outcome = solve_stack(gram, todo, limits, classes, shape, plan, settings.progress)
+
+    error = rounding_error(dtype, kernel_error, outcome.beta, 1) + outcome.gradient_error
+    stalled = outcome.info.status == Status.STALLED.value
+    finished = outcome.info.converged | (~stalled & (most_steps == settings.max_iter))
+    return (outcome, error), (finished & (error <= ERROR_IN_TOLERANCES * outcome.tolerance)).all()
 
 
 def _shape(examples: Examples, tasks: Task) -> Shape:
