@@ -54,7 +54,9 @@ def gaussian(x, z):
 def test_parameters_and_defaults_are_scikit_learns(name):
     def signature(cls):
         parameters = inspect.signature(cls).parameters
-        return {key: (p.kind, p.default) for key, p in parameters.items() if key != "probability"}
+        return {
+            key: (p.kind, p.default) for key, p in parameters.items() if key not in ("probability", "centers")
+        }
 
     assert signature(getattr(ours, name)) == signature(theirs(name))
 
