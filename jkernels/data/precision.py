@@ -86,7 +86,8 @@ def dtype_for_targets(y: Array, weights: Array) -> np.dtype:
 
 def rounding_error(dtype: Any, kernel_size: Array, coef: Array, axis: int = 0) -> Array:
     """About how far a sum Σ coefᵢ kᵢ moves when each kᵢ errs by `kernel_size` times the type's epsilon."""
-    return float(np.finfo(dtype).eps) * kernel_size * namespace(coef).linalg.norm(coef, axis=axis)
+    with np.errstate(over="ignore", invalid="ignore"):  # A fit that diverges is reported by its caller.
+        return float(np.finfo(dtype).eps) * kernel_size * namespace(coef).linalg.norm(coef, axis=axis)
 
 
 def dtype_for_coefficients(dtype: np.dtype, float32_is_enough: Array) -> np.dtype:
