@@ -8,6 +8,7 @@ import numpy as np
 from jkernels.data.examples import Examples, read_examples
 from jkernels.data.frames import column_names
 from jkernels.data.labels import as_labels, encode
+from jkernels.data.sparse import is_scipy
 from jkernels.kernels.base import Kernel, Shift
 from jkernels.runtime.arrays import Array, fetch, finite_rows, namespace
 from jkernels.runtime.checks import (
@@ -91,7 +92,7 @@ def _in_range(kernel: Kernel) -> Array:
 
 def default_gamma(X: Any) -> Array:
     """1 / (features × the variance of all entries), as scikit-learn's "scale"; 1 without variance."""
-    if hasattr(X, "tocsr") and X.ndim == 2 and 0 < X.nnz < math.prod(X.shape) / 2:
+    if is_scipy(X) and 0 < X.nnz < math.prod(X.shape) / 2:
         X, entries = X.tocsr().astype(float), math.prod(X.shape)
         require_finite("X", X.data)
         # Most entries are zeros, so this difference does not cancel.

@@ -7,7 +7,7 @@ import numpy as np
 
 from jkernels.data.labels import Labels, class_members, class_pairs
 from jkernels.data.training import Training
-from jkernels.runtime.arrays import Array, bucket, namespace, pad, set_at
+from jkernels.runtime.arrays import Array, bucket, ceil_div, namespace, pad, set_at
 from jkernels.runtime.memory import require_room
 from jkernels.runtime.tracing import known
 from jkernels.solvers.dual.columns import Subset
@@ -88,7 +88,7 @@ def _batches(members: Array, pairs: np.ndarray, memory: int) -> Iterator[tuple[n
     for height in np.unique(heights).tolist():
         places = np.flatnonzero(heights == height)
         most = max(max(memory // 4, 2**22) // (2 * height * _BYTES_PER_VARIABLE), 1)
-        yield from ((some, height) for some in np.array_split(places, -(-len(places) // most)))
+        yield from ((some, height) for some in np.array_split(places, ceil_div(len(places), most)))
 
 
 def _heights(members: Array, pairs: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from jax import lax
 from jkernels.data.sparse import SparseRows, entries_per_row
 from jkernels.kernels.pair import per_feature, squared_distance
 from jkernels.matrices.pairwise import pairwise
-from jkernels.runtime.arrays import Array, ceil_div, map_tiles, take
+from jkernels.runtime.arrays import Array, ceil_div, map_tiles, marked_batch, take
 from jkernels.runtime.derivatives import with_derivative_of
 from jkernels.runtime.devices import on_cpu
 from jkernels.runtime.memory import scratch_bytes
@@ -102,7 +102,7 @@ def repaired(
         counts = jnp.cumsum(inaccurate, dtype=jnp.int32)
 
         def redo(step: Array, squares: Array) -> Array:
-            some = jnp.searchsorted(counts, step * _LINES + jnp.arange(1, _LINES + 1, dtype=jnp.int32))
+            some = marked_batch(counts, step, _LINES)
             if tall:
                 return squares.at[some].set(again(take(rows, some), columns, weights))
             return squares.at[:, some].set(again(rows, take(columns, some), weights))

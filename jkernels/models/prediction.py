@@ -8,7 +8,7 @@ import numpy as np
 from jkernels.data.examples import Examples, read_queries
 from jkernels.data.frames import in_order
 from jkernels.data.labels import decode
-from jkernels.data.sparse import SparseRows
+from jkernels.data.sparse import SparseRows, is_scipy
 from jkernels.matrices.gram import undefined
 from jkernels.models import expansions, neighbors
 from jkernels.models.model import Model, Neighbors, require_all_digits
@@ -84,7 +84,7 @@ def scores_of(model: Model | Neighbors, X: Any, pairwise: bool, memory: int | No
     if not isinstance(model, Model | Neighbors):
         raise TypeError(f"Expected a fitted model first, then X; got {type(model).__name__}.")
     memory = read_memory(memory)
-    if hasattr(X, "tocsr") and X.ndim == 2 and not isinstance(model.points, SparseRows):
+    if is_scipy(X) and not isinstance(model.points, SparseRows):
         step = max(memory // (32 * X.shape[1]), 1)
         if X.shape[0] > step:  # The rows must become dense, as the points are, so they go a batch at a time.
             X, starts = X.tocsr(), range(0, X.shape[0], step)

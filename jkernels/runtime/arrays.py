@@ -242,3 +242,8 @@ def first_where(*masks: Array) -> Array:
     keys = sum(((~mask).astype(jnp.uint32) * count for mask in masks), jnp.arange(count, dtype=jnp.uint32))
     # Sorting one array of keys is five times as fast as `argsort`.
     return lax.rem(lax.sort(keys), jnp.uint32(count)).astype(jnp.int32)
+
+
+def marked_batch(counts: Array, number: Array, size: int) -> Array:
+    """One batch of the positions where a mask holds, from its cumulative sum. Spare ones lie past the end."""
+    return jnp.searchsorted(counts, number * size + jnp.arange(1, size + 1, dtype=jnp.int32))

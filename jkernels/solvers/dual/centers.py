@@ -14,15 +14,15 @@ from jkernels.matrices.features import Features, nystrom_basis
 from jkernels.matrices.prepared import Prepared, prepare, reference_for
 from jkernels.matrices.products import product
 from jkernels.matrices.tiles import matmul
-from jkernels.runtime.arrays import Array, bucket, namespace, pad, stop_gradient
+from jkernels.runtime.arrays import Array, bucket, cast_floats, namespace, pad, stop_gradient
 from jkernels.runtime.checks import require
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.derivatives import root_of, trusted_if, with_derivative_of
 from jkernels.runtime.loops import map_in_turn
 from jkernels.runtime.memory import require_budget
-from jkernels.runtime.shards import gather
 from jkernels.runtime.tracing import is_eager, known
 from jkernels.solvers.dual import implicit
+from jkernels.solvers.dual.columns import examples_of
 from jkernels.solvers.dual.implicit import LowRank
 from jkernels.solvers.dual.problem import ERROR_IN_TOLERANCES, Dual, Iterate, feasible_near
 from jkernels.solvers.dual.rounds import Outcome, Task, conclude
@@ -40,7 +40,7 @@ class _Shared(NamedTuple):
     max_iter: Array
 
     def problem(self, task: Task, memory: int) -> LowRank:
-        rows = self.data if task.subset is None else gather(self.data, task.subset.members.ravel())
+        rows = examples_of(self.data, task.subset)
         return LowRank(self.features, rows, task.dual, self.tol, self.max_iter, memory)
 
 
@@ -57,7 +57,9 @@ def solve_on_centers(
         return prepare(kernel, pad(rows, size), reference_for(points), dtype, memory)
 
     def shared_in(dtype: np.dtype) -> _Shared:
-        features = Features(examples.cast(dtype)[0], prepared(centers.examples, dtype, count), basis)
+        features = Features(
+            cast_floats(examples.kernel, dtype), prepared(centers.examples, dtype, count), basis
+        )
         return _Shared(features, prepared(examples, dtype, bucket(len(examples.sets[0]))), tol, most)
 
     def attempt(dtype: np.dtype, _: Any) -> tuple[tuple[Outcome, Array, Array], Array]:
@@ -69,7 +71,9 @@ def solve_on_centers(
         return (outcome, w, error), (accurate | (outcome.info.iterations >= max_iter)).all()
 
     shift = np.float64(_SHIFT if bounded else 4 * kernel_epsilon(examples.kernel) * count**0.5)
-    basis = _basis(examples.cast(FLOAT64)[0], prepared(centers.examples, FLOAT64, count), shift, memory)
+    basis = _basis(
+        cast_floats(examples.kernel, FLOAT64), prepared(centers.examples, FLOAT64, count), shift, memory
+    )
     indefinite = "centers needs a finite, positive semi-definite kernel. Fit without centers, or change it."
     require(namespace(basis).isfinite(basis).all(), lambda: indefinite)
     (outcome, w, error), dtype = in_enough_digits(attempt, examples.dtype, tasks.dual.lo.shape[1])
@@ -97,7 +101,7 @@ def _conclude(problem: LowRank, state: implicit.State) -> tuple[Outcome, Array]:
     """The gap is taken on every row, from the decisions of the w that the model will hold."""
     dual, w = problem.dual, state.v[: problem.rank]
     gradient = dual.linear - problem.times(state.v.at[problem.rank :].set(0))
-    gradient = jnp.where((dual.lo <= dual.hi).all() & jnp.isfinite(dual.total).all(), gradient, jnp.nan)
+    gradient = jnp.where(dual.is_valid(), gradient, jnp.nan)
     last = Iterate(state.beta, gradient, state.iterations, jnp.bool(False), jnp.zeros(()), None)
     outcome = conclude(dual, last, problem.tol, problem.max_iter, state.converged)
     return outcome, jnp.where(jnp.isnan(outcome.info.gap), jnp.nan, w)

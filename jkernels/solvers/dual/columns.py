@@ -27,6 +27,10 @@ class Subset(NamedTuple):
     members: Array  # Its shape is (parts, height).
 
 
+def examples_of(data: Prepared, subset: Subset | None) -> Prepared:
+    return data if subset is None else gather(data, subset.members.ravel())
+
+
 class Gram(NamedTuple):
     """A kernel and the examples of every problem."""
 
@@ -60,7 +64,7 @@ class Columns:
     def __init__(self, gram: Gram, subset: Subset | None, dual: Dual, plan: Plan) -> None:
         (self.kernel, self.data, self.compressed, parts), self.dual, self.plan = gram, dual, plan
         self.members = None if subset is None else subset.members.ravel()
-        self.examples = gram.data if subset is None else gather(gram.data, self.members)
+        self.examples = examples_of(gram.data, subset)
         if mesh_axes() and dual.rows is not None:  # Otherwise each round would move a column between devices.
             self.members = self._rows(jnp.arange(len(dual.lo), dtype=jnp.int32))
             self.examples, self.dual = gather(gram.data, self.members), dual._replace(rows=None)

@@ -18,7 +18,7 @@ from jkernels.kernels.pair import squared_distance
 from jkernels.kernels.stationary import RBF
 from jkernels.matrices.prepared import Prepared, prepare
 from jkernels.matrices.products import matrix, product
-from jkernels.runtime.arrays import Array, ceil_div, fetch, is_sharded
+from jkernels.runtime.arrays import Array, ceil_div, fetch, is_sharded, marked_batch
 from jkernels.runtime.shards import top_k
 from jkernels.runtime.tracing import is_traced
 from jkernels.solvers.dual.columns import Columns
@@ -89,7 +89,7 @@ class Neighbourhood(NamedTuple):
         counts = jnp.cumsum(self.distances <= radius + negligible, dtype=jnp.int32)
 
         def add_band(number: Array, total: Array) -> Array:
-            some = jnp.searchsorted(counts, number * _BAND + jnp.arange(1, _BAND + 1, dtype=jnp.int32))
+            some = marked_batch(counts, number, _BAND)
             sums = product(
                 self.columns.kernel, self._prepared(some), block, weights, self.columns.plan.memory
             )

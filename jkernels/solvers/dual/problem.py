@@ -66,6 +66,10 @@ class Dual(NamedTuple):
         """This problem with `function` applied to the fields that have an entry for each variable."""
         return function(self._replace(total=None, scale=None))._replace(total=self.total, scale=self.scale)
 
+    def is_valid(self) -> Array:
+        """A traced argument that was out of range has left a NaN in the problem."""
+        return (self.lo <= self.hi).all() & jnp.isfinite(self.total).all()
+
     def is_free(self, beta: Array) -> Array:
         return (self.lo < beta) & (beta < self.hi)
 

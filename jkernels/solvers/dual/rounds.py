@@ -13,10 +13,10 @@ from jkernels.matrices.features import Features
 from jkernels.runtime.arrays import Array, PyTree, fetch, take
 from jkernels.runtime.compiling import compiled
 from jkernels.runtime.loops import at_most
-from jkernels.runtime.shards import by_rows, gather
+from jkernels.runtime.shards import by_rows
 from jkernels.solvers.dual import blocks, full, implicit
 from jkernels.solvers.dual.cache import ColumnCache, sum_of_rows
-from jkernels.solvers.dual.columns import Columns, Gram, Subset
+from jkernels.solvers.dual.columns import Columns, Gram, Subset, examples_of
 from jkernels.solvers.dual.plan import Plan
 from jkernels.solvers.dual.problem import (
     ERROR_IN_TOLERANCES,
@@ -83,7 +83,7 @@ def _implicit_side_by_side(gram: Gram, batch: Task, limits: Limits, plan: Plan) 
 
 @compiled(static_argnames="plan")
 def _low_rank(gram: Gram, task: Task, limits: Limits, plan: Plan) -> implicit.LowRank:
-    examples = gram.data if task.subset is None else gather(gram.data, task.subset.members.ravel())
+    examples = examples_of(gram.data, task.subset)
     most = jnp.minimum(limits.max_iter - task.steps, implicit.MOST_ITERATIONS)
     return implicit.LowRank(Features(gram.kernel), examples, task.dual, limits.tol, most, plan.memory)
 
@@ -115,12 +115,7 @@ def _first_states(gram: Gram, batch: Task, plan: Plan) -> Iterate:
                 if plan.plain_ascent
                 else blocks.one_block(K)
             )
-        # A traced argument that was out of range has left a NaN in the problem.
-        valid = (
-            (dual.lo <= dual.hi).all()
-            & jnp.isfinite(dual.total).all()
-            & jnp.isfinite(gram.data.diagonal).all()
-        )
+        valid = dual.is_valid() & jnp.isfinite(gram.data.diagonal).all()
         gradient = jnp.where(valid, gradient, jnp.nan)
         return Iterate(beta, gradient, task.steps, jnp.bool(False), jnp.zeros((), beta.dtype), scratch)
 
